@@ -1,0 +1,36 @@
+"""68 facial landmarks, in millimetres, from a depth camera."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from depthmark.capture.sources import open_source
+    from depthmark.engine.tracker import Tracker
+    from depthmark.errors import DepthmarkError
+    from depthmark.face import Face, Pose, Result
+    from depthmark.frame import Frame
+    from depthmark.streaming.subscriber import Subscriber
+
+__version__ = "0.1.0"
+__all__ = [
+    "DepthmarkError", "Face", "Frame", "Pose", "Result", "Subscriber", "Tracker", "open_source",
+]  # fmt: skip
+
+# Loaded on first use, so that a subscriber pays for neither numba nor ONNX Runtime.
+_MODULES = {
+    "DepthmarkError": "errors",
+    "Face": "face",
+    "Frame": "frame",
+    "Pose": "face",
+    "Result": "face",
+    "Subscriber": "streaming.subscriber",
+    "Tracker": "engine.tracker",
+    "open_source": "capture.sources",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'depthmark' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"depthmark.{_MODULES[name]}"), name)
+    return value

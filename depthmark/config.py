@@ -1,0 +1,116 @@
+"""One validated settings object: defaults, then a YAML file, then flags."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from depthmark.endpoints import DEFAULT_FRAMES, DEFAULT_PUBLISH
+from depthmark.errors import DepthmarkError, blaming
+
+MAX_FACES = 32
+_MAX_FILE_BYTES = 16_384
+_PATH_SETTINGS = ("weights", "record", "keys", "replay", "intrinsics")
+
+_AsList = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+
+
+class Settings(BaseModel):
+    """docs/settings.md describes each."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    mode: Literal["auto", "depth"] = "auto"
+    backend: Literal["auto", "onnx"] = "auto"
+    max_faces: int = Field(4, ge=1, le=MAX_FACES)
+    smooth: bool = True
+    refine: bool = True
+    weights: Path | None = None
+
+    camera: Annotated[tuple[str, ...], _AsList] = ()
+    profile: str | None = Field(None, pattern=r"^\d{1,4}x\d{1,4}@\d{1,3}$")
+    replay: Path | None = None
+    loop: bool = False
+    depth_scale: float | None = Field(None, gt=0)
+    intrinsics: Path | tuple[float, float, float, float] | None = None
+    record: Path | None = None
+
+    publish: str = DEFAULT_PUBLISH
+    frames: str = DEFAULT_FRAMES
+    keys: Path | None = None
+    wait_for_subscriber: bool = False
+    hang_timeout_s: float = Field(1.5, ge=0.5)
+
+
+def make_settings(**values: Any) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    name, value = str(problem["loc"][0]), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        similar = get_close_matches(name, Settings.model_fields, n=1)
+        hint = f"did you mean {similar[0]}?" if similar else "see docs/settings.md"
+        raise DepthmarkError(f"{name!r} is not a setting: {hint}")
+    cause = {
+        "profile": "should look like 848x480@30",
+        "intrinsics": "should be a JSON file, or the four numbers fx, fy, cx, cy",
+    }.get(name, problem["msg"].removeprefix("Input "))
+    raise DepthmarkError(f"{name} {cause}, not {value!r}")
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Flags that are None, or an empty list, were not given."""
+    flags = {name: value for name, value in flags.items() if value not in (None, (), [])}
+    from_file = {}
+    if config is not None:
+        with blaming(config, yaml.YAMLError, RecursionError, as_="not valid YAML"):
+            from_file = _read_yaml(config)
+            make_settings(**from_file)
+    if "camera" in flags or "replay" in flags:  # a source on the command line replaces the file's
+        from_file |= {"camera": (), "replay": None}
+    return make_settings(**from_file | flags)
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    """Values stay text until their setting's type reads them, so 1e-3 is a number and 012 is 12."""
+    with path.open("rb") as file:
+        text = file.read(_MAX_FILE_BYTES + 1)
+    if len(text) > _MAX_FILE_BYTES:
+        raise DepthmarkError(f"a settings file may have at most {_MAX_FILE_BYTES} bytes")
+    root = yaml.compose(text, yaml.SafeLoader)
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise DepthmarkError("expected lines like 'max_faces: 2', with a space after the colon")
+    values: dict[str, Any] = {}
+    for key, node in root.value:
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        line = key.start_mark.line + 1
+        if not all(isinstance(item, yaml.ScalarNode) for item in (key, *items)):
+            raise DepthmarkError(f"line {line}: settings are not nested")
+        name = key.value.replace("-", "_")
+        if name in values:
+            raise DepthmarkError(f"line {line}: {name!r} is set twice")
+        if isinstance(node, yaml.SequenceNode):
+            values[name] = [item.value for item in items]
+        elif node.tag.endswith(":null"):
+            values[name] = None
+        elif name in _PATH_SETTINGS:
+            values[name] = _beside(path, name, node.value)
+        else:
+            values[name] = node.value
+    # An empty value means the default, but a mistyped name is still an error.
+    return {k: v for k, v in values.items() if v is not None or k not in Settings.model_fields}
+
+
+def _beside(config: Path, name: str, text: str) -> Path | list[str]:
+    value = intrinsics_argument(text) if name == "intrinsics" else Path(text)
+    return config.parent / value.expanduser() if isinstance(value, Path) else value
+
+
+def intrinsics_argument(text: str) -> Path | list[str]:
+    """A JSON file's name, or "fx,fy,cx,cy"."""
+    return text.split(",") if "," in text and not text.lower().endswith(".json") else Path(text)

@@ -1,0 +1,22 @@
+"""The one exception that means "your input, not our bug"."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class DepthmarkError(ValueError):
+    """A file, frame or setting is unusable. The message is one line that names it and the cause."""
+
+
+@contextmanager
+def blaming(subject: object, *causes: type[Exception], as_: str = "") -> Iterator[None]:
+    """Put `subject` in front of our own errors, the system's, and `causes` described `as_`."""
+    try:
+        yield
+    except DepthmarkError as error:
+        raise DepthmarkError(f"{subject}: {error}") from error
+    except OSError as error:
+        raise DepthmarkError(f"{subject}: {error.strerror or error}") from error
+    except causes as error:
+        detail = " ".join(str(error).split())[:300] or type(error).__name__
+        raise DepthmarkError(f"{subject}: {as_} ({detail})") from error

@@ -1,0 +1,54 @@
+"""What the tracker reports. Left and right are the subject's own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from depthmark.geometry import angles_from_rotation
+
+
+@dataclass(eq=False)
+class Pose:
+    """The head's frame is fixed to the skull, with its origin between the outer eye corners.
+
+    Its axes equal the camera's when the head is upright and looks back along the optical axis.
+    R = Ry(yaw) @ Rx(pitch) @ Rz(roll).
+    """
+
+    matrix: np.ndarray  # (4, 4), head to camera, mm
+    position_mm: np.ndarray  # (3,)
+    yaw_deg: float
+    pitch_deg: float
+    roll_deg: float
+
+    @classmethod
+    def from_matrix(cls, matrix: np.ndarray) -> "Pose":
+        return cls(matrix, matrix[:3, 3].copy(), *angles_from_rotation(matrix))
+
+
+@dataclass(eq=False)
+class Face:
+    """Points are in iBUG order."""
+
+    id: int  # stable while the face is tracked, and never reused in a run
+    score: float  # 0 to 1
+    route: str
+    points_mm: np.ndarray  # (68, 3), in the depth camera's frame: x right, y down, z forward
+    points_px: np.ndarray  # (68, 2), in the colour image if there is one, else the depth image
+    points_head_mm: np.ndarray  # (68, 3), in the head's frame
+    sigma_mm: np.ndarray  # (68,), the standard deviation along each axis
+    visible: np.ndarray  # (68,) bool
+    pose: Pose
+    blendshapes: dict[str, float]  # ARKit name to weight
+
+
+@dataclass(eq=False)
+class Result:
+    """One for every processed frame. A dropped frame shows as a gap in `frame_index`."""
+
+    run_id: str
+    source: str
+    frame_index: int
+    timestamp_ns: int  # of capture: Unix time when live, else the recorded time
+    time_s: float  # since the source's first frame
+    faces: list[Face]

@@ -1,0 +1,155 @@
+"""One moment from a camera."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from depthmark.errors import DepthmarkError
+
+MAX_SIDE_PX = 4096
+DEFAULT_PERIOD_NS = 33_333_333  # for frames that carry no time
+_MAX_TANGENT = 4.0  # 76 degrees off the axis; no pinhole camera sees more
+
+# The number of dimensions that each measured field has, in one frame.
+FIELD_NDIM = {
+    "depth": 2,
+    "depth_scale": 0,
+    "K": 2,
+    "color": 3,
+    "infrared": 2,
+    "timestamp_ns": 0,
+    "color_K": 2,
+    "color_distortion": 1,
+    "depth_to_color": 2,
+    "color_timestamp_ns": 0,
+    "index": 0,
+}
+
+
+@dataclass(kw_only=True, eq=False)
+class Frame:
+    """Any subset that makes sense. Validated on construction.
+
+    depth: (H, W), with 0 or NaN for no reading. Kept as uint16, or else as float32.
+    depth_scale: metres per unit of `depth`.
+    K: (3, 3) intrinsics of the depth camera.
+    color: (H, W, 3) RGB uint8, aligned with `depth` unless `color_K` is given.
+    infrared: (H, W) uint8 or uint16, in the depth camera's pixels.
+    color_distortion: Brown-Conrady k1, k2, p1, p2, k3.
+    depth_to_color: (4, 4), in mm.
+    source, index, start_ns: the camera's name, this frame's number, and the first frame's time.
+        The tracker counts for itself where they are missing.
+    """
+
+    depth: np.ndarray | None = None
+    depth_scale: float | None = None
+    K: np.ndarray | None = None
+    color: np.ndarray | None = None
+    infrared: np.ndarray | None = None
+    timestamp_ns: int | None = None
+    color_K: np.ndarray | None = None
+    color_distortion: np.ndarray | None = None
+    depth_to_color: np.ndarray | None = None
+    color_timestamp_ns: int | None = None
+    source: str = ""
+    index: int | None = None
+    start_ns: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.depth is None and self.color is None and self.infrared is None:
+            raise DepthmarkError("a frame needs depth, color or infrared")
+        if self.depth is not None:
+            self._check_depth()
+        if self.infrared is not None:
+            self.infrared = _image("infrared", self.infrared, (), (np.uint8, np.uint16))
+            self._check_aligned("infrared", self.infrared, "")
+        if self.color is not None:
+            self._check_color()
+        for name in ("timestamp_ns", "color_timestamp_ns", "index", "start_ns"):
+            if (value := getattr(self, name)) is not None:
+                setattr(self, name, _whole_number(name, value))
+
+    def _check_depth(self) -> None:
+        depth = _image("depth", self.depth, (), ())
+        self.depth = np.ascontiguousarray(depth, None if depth.dtype == np.uint16 else np.float32)
+        if self.depth_scale is None:
+            raise DepthmarkError("depth_scale is missing: give metres per unit, 0.001 for mm")
+        self.depth_scale = float(_numbers("depth_scale", self.depth_scale, ()))
+        if not 1e-12 <= self.depth_scale <= 1e6:
+            raise DepthmarkError(f"depth_scale must be metres per unit, not {self.depth_scale}")
+        if self.K is None:
+            raise DepthmarkError("the intrinsics K are missing")
+        self.K = _intrinsics("K", self.K, depth.shape)
+
+    def _check_color(self) -> None:
+        self.color = _image("color", self.color, (3,), (np.uint8,))
+        if self.color_K is None:
+            if self.depth_to_color is not None or self.color_distortion is not None:
+                raise DepthmarkError("depth_to_color and color_distortion need color_K")
+            self._check_aligned("color", self.color, ": give color_K and depth_to_color")
+            return
+        self.color_K = _intrinsics("color_K", self.color_K, self.color.shape)
+        if self.color_distortion is not None:
+            self.color_distortion = _numbers("color_distortion", self.color_distortion, (5,))
+        if self.depth_to_color is not None:
+            self.depth_to_color = _numbers("depth_to_color", self.depth_to_color, (4, 4))
+            if self.depth_to_color[3].tolist() != [0, 0, 0, 1]:
+                raise DepthmarkError(
+                    "depth_to_color must end in the row 0 0 0 1: is it transposed?"
+                )
+
+    def _check_aligned(self, name: str, image: np.ndarray, remedy: str) -> None:
+        if self.depth is not None and image.shape[:2] != self.depth.shape:
+            raise DepthmarkError(f"{name} is {image.shape} but depth is {self.depth.shape}{remedy}")
+
+
+def _image(
+    name: str, value: Any, channels: tuple[int, ...], dtypes: tuple[type, ...]
+) -> np.ndarray:
+    image = np.asarray(value)
+    if image.ndim != 2 + len(channels) or image.shape[2:] != channels:
+        wanted = ", ".join(["H", "W", *map(str, channels)])
+        raise DepthmarkError(f"{name} must have the shape ({wanted}), not {image.shape}")
+    if not 0 < min(image.shape) <= max(image.shape) <= MAX_SIDE_PX:
+        raise DepthmarkError(f"{name} is {image.shape}: each side must be 1 to {MAX_SIDE_PX} px")
+    if not (image.dtype in dtypes if dtypes else image.dtype.kind in "uif"):
+        wanted = " or ".join(dtype.__name__ for dtype in dtypes) or "integer or float"
+        raise DepthmarkError(f"{name} must be {wanted}, not {image.dtype}")
+    return image
+
+
+def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        numbers = np.array(value, float, order="C")
+    except (TypeError, ValueError, OverflowError):
+        raise DepthmarkError(f"{name} must be made of numbers") from None
+    if numbers.shape != shape:
+        raise DepthmarkError(f"{name} must have the shape {shape}, not {numbers.shape}")
+    if not all(map(math.isfinite, numbers.ravel().tolist())):
+        raise DepthmarkError(f"{name} must be finite")
+    return numbers
+
+
+def _intrinsics(name: str, value: Any, image_shape: tuple[int, ...]) -> np.ndarray:
+    K = _numbers(name, value, (3, 3))
+    (fx, _, cx), (_, fy, cy), last_row = K.tolist()
+    if last_row != [0, 0, 1] or fx <= 0 or fy <= 0:
+        raise DepthmarkError(f"{name} must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]: {K.tolist()}")
+    height, width = image_shape[:2]
+    if max(cx, width - cx) > _MAX_TANGENT * fx or max(cy, height - cy) > _MAX_TANGENT * fy:
+        raise DepthmarkError(
+            f"{name} must be in pixels of the {width}x{height} image: {K.tolist()}"
+        )
+    return K
+
+
+def _whole_number(name: str, value: Any) -> int:
+    try:
+        number = int(value)
+    except (TypeError, ValueError, OverflowError):
+        raise DepthmarkError(f"{name} must be a whole number") from None
+    if abs(number) >= 2**62:
+        raise DepthmarkError(f"{name} is out of range: {number}")
+    return number

@@ -1,0 +1,44 @@
+"""Rotations and pinhole projection. The camera's frame is x right, y down, z forward."""
+
+import math
+
+import numpy as np
+
+
+def rotation_from_angles(yaw_deg: float, pitch_deg: float, roll_deg: float) -> np.ndarray:
+    """R = Ry(yaw) @ Rx(pitch) @ Rz(roll)."""
+    (cy, sy), (cp, sp), (cr, sr) = (
+        (math.cos(angle), math.sin(angle))
+        for angle in map(math.radians, (yaw_deg, pitch_deg, roll_deg))
+    )
+    return np.array(
+        [
+            [cy * cr + sy * sp * sr, sy * sp * cr - cy * sr, sy * cp],
+            [cp * sr, cp * cr, -sp],
+            [cy * sp * sr - sy * cr, sy * sr + cy * sp * cr, cy * cp],
+        ]
+    )
+
+
+def angles_from_rotation(rotation: np.ndarray) -> tuple[float, float, float]:
+    """Yaw, pitch and roll in degrees: the inverse of `rotation_from_angles`."""
+    x, y, z = rotation[:3].tolist()
+    pitch = math.atan2(-y[2], math.hypot(y[0], y[1]))
+    yaw, roll = math.atan2(x[2], z[2]), math.atan2(y[0], y[1])
+    return math.degrees(yaw), math.degrees(pitch), math.degrees(roll)
+
+
+def rigid_transform(rotation: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    matrix = np.eye(4)
+    matrix[:3, :3] = rotation
+    matrix[:3, 3] = translation
+    return matrix
+
+
+def project(points: np.ndarray, K: np.ndarray) -> np.ndarray:
+    """(..., 3) points -> (..., 2) pixels."""
+    return (points @ K[:2].T) / points[..., 2:]
+
+
+def intrinsics(focal_px: float, centre_x_px: float, centre_y_px: float) -> np.ndarray:
+    return np.array([[focal_px, 0, centre_x_px], [0, focal_px, centre_y_px], [0, 0, 1.0]])
