@@ -1,0 +1,48 @@
+"""Steadies a still face, and gets out of the way of a moving one."""
+
+import math
+
+import numba
+import numpy as np
+
+from depthmark.engine.depth_route import Measurement, pose_from_axes
+
+_STILL_TIME_CONSTANT_S = 0.2
+_LONGEST_GAP_S = 0.5
+# Movement that passes unsmoothed, in units of the points' own sigma: of the head, and of one point.
+_HEAD_MOVEMENT, _POINT_MOVEMENT = 1.6, 2.5
+
+
+def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Measurement:
+    if not 0 < elapsed_s < _LONGEST_GAP_S:  # also a clock that jumped or wrapped
+        return current
+    points_mm, pose = _blend(
+        previous.points_mm,
+        current.points_mm,
+        current.sigma_mm,
+        previous.pose,
+        current.pose,
+        math.exp(-elapsed_s / _STILL_TIME_CONSTANT_S),
+    )
+    return current._replace(points_mm=points_mm, pose=pose)
+
+
+@numba.njit(cache=True)
+def _blend(
+    old_mm: np.ndarray,
+    new_mm: np.ndarray,
+    sigma_mm: np.ndarray,
+    old_pose: np.ndarray,
+    new_pose: np.ndarray,
+    memory: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    back_mm = old_mm - new_mm
+    movement = (back_mm**2).sum(axis=1) / sigma_mm**2
+    memory *= np.exp(-((movement.mean() / _HEAD_MOVEMENT**2) ** 2))
+    points_mm = np.empty_like(new_mm)
+    for n in range(len(new_mm)):
+        kept = memory * np.exp(-((movement[n] / _POINT_MOVEMENT**2) ** 2))
+        for i in range(3):
+            points_mm[n, i] = new_mm[n, i] + kept * back_mm[n, i]
+    pose = (new_pose + memory * (old_pose - new_pose))[:3].T.copy()
+    return points_mm, pose_from_axes(pose[0], pose[1], pose[3])

@@ -1,0 +1,30 @@
+"""The face detector: fully convolutional, run on each level of an image pyramid."""
+
+from torch import Tensor, nn
+
+from depthmark.models.layers import Residual, conv_block
+from depthmark.models.spec import DETECTOR_CHANNELS
+
+
+class Detector(nn.Module):
+    """(B, C, H, W) -> (B, 4, H/8, W/8).
+
+    For each cell: the logit of a face, the offset in cells to the face's centre (x, y), and the
+    logarithm of the head's size.
+    """
+
+    def __init__(self, channels: int = DETECTOR_CHANNELS) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            conv_block(channels, 8, stride=2),
+            conv_block(8, 16, stride=2),
+            Residual(conv_block(16, 16)),
+            conv_block(16, 32, stride=2),
+            Residual(conv_block(32, 32)),
+            Residual(conv_block(32, 32)),
+            conv_block(32, 48, kernel=1),
+        )
+        self.head = nn.Conv2d(48, 4, 1)
+
+    def forward(self, level: Tensor) -> Tensor:
+        return self.head(self.features(level))

@@ -1,0 +1,165 @@
+"""The depth route as one graph: attribute maps, global estimate, local refinement."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from depthmark.models.attribute_maps import MAP_NAMES, RANGE_UNIT_MM, AttributeMaps
+from depthmark.models.layers import Residual, conv_block
+from depthmark.models.spec import CROP_PITCH_MM, CROP_PX, EXPRESSIONS, LANDMARKS, PATCH_MM
+
+Fusion = Literal["stacked", "per-map"]
+
+_MAPS = len(MAP_NAMES)
+_FEATURES = 256
+_TOKEN = 64
+_TOKEN_SUMMARY = 6
+_PATCH_PX = round(PATCH_MM / CROP_PITCH_MM)
+_RELIEF_UNIT_MM = 8.0
+_GLOBAL_UNIT_MM = 30.0
+_LOCAL_UNIT_MM = 3.0
+
+
+class Estimate(NamedTuple):
+    """Lengths are in crop coordinates."""
+
+    points: Tensor  # (B, 68, 3)
+    global_points: Tensor  # (B, 68, 3), before local refinement
+    log_sigma: Tensor  # (B, 68)
+    visible_logit: Tensor  # (B, 68)
+    presence_logit: Tensor  # (B,)
+    log_size: Tensor  # (B,), the head's size over the size that the crop assumed
+    origin: Tensor  # (B, 3), of the head's frame
+    axes: Tensor  # (B, 2, 3), the head's x and y axes, not yet orthonormal
+    expression: Tensor  # (B, len(EXPRESSIONS)), not yet limited to 0..1
+
+
+class GlobalStage(nn.Sequential):
+    """Maps -> one fused feature vector.
+
+    "per-map" is the paper's fusion: a separate tower for each map, concatenated at the end.
+    "stacked" takes the maps as channels of one tower. The widths make them equally fast.
+    """
+
+    def __init__(self, fusion: Fusion) -> None:
+        groups, (fine, middle, coarse) = {
+            "stacked": (1, (32, 64, 96)),
+            "per-map": (_MAPS, (40, 120, 200)),
+        }[fusion]
+        super().__init__(
+            conv_block(_MAPS, fine, kernel=4, stride=4, groups=groups),
+            Residual(conv_block(fine, fine, groups=groups)),
+            conv_block(fine, middle, stride=2, groups=groups),
+            Residual(conv_block(middle, middle, groups=groups)),
+            conv_block(middle, coarse, stride=2, groups=groups),
+            Residual(conv_block(coarse, coarse, groups=groups)),
+            conv_block(coarse, 40, kernel=1, groups=groups),
+            nn.Flatten(),
+            nn.Linear(40 * (CROP_PX // 16) ** 2, _FEATURES, bias=False),
+            nn.BatchNorm1d(_FEATURES),
+            nn.ReLU(),
+        )
+
+
+class Mixer(nn.Module):
+    """Lets each landmark hear the others, so that a hidden one follows its visible neighbours."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.across = nn.Parameter(torch.eye(LANDMARKS))
+        self.norm = nn.LayerNorm(_TOKEN)
+        self.widen = nn.Linear(_TOKEN, 2 * _TOKEN, bias=False)
+        self.landmark_bias = nn.Parameter(torch.zeros(LANDMARKS, 2 * _TOKEN))
+        self.narrow = nn.Linear(2 * _TOKEN, _TOKEN, bias=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        hidden = torch.relu(self.widen(self.norm(tokens)) + self.landmark_bias)
+        update = self.narrow(hidden)
+        return tokens + self.across @ update
+
+
+class LocalStage(nn.Module):
+    """A patch of the maps around each landmark -> one feature vector for each landmark."""
+
+    patch_offsets: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        steps = torch.arange(_PATCH_PX)
+        offsets = (steps[:, None] * CROP_PX + steps).flatten()
+        self.register_buffer("patch_offsets", offsets, persistent=False)
+        self.from_patch = nn.Linear(_MAPS * _PATCH_PX**2 + 5, _TOKEN, bias=False)
+        self.from_global = nn.Linear(_FEATURES, _TOKEN)
+        self.landmark_bias = nn.Parameter(torch.randn(LANDMARKS, _TOKEN) * 0.3)
+        self.mixers = nn.Sequential(Mixer(), Mixer(), Mixer())
+
+    def patches(self, maps: Tensor, points: Tensor) -> Tensor:
+        """(B, 68, features): each patch, where its landmark lies in it, and where in the crop.
+
+        Patches sit on whole pixels, since a gather takes a third of the time of interpolation.
+        """
+        position_px, depth_mm = points.split([2, 1], dim=2)
+        position_px = position_px * (1 / CROP_PITCH_MM) + (CROP_PX - _PATCH_PX) / 2
+        corner_px = position_px.round().clamp(0, CROP_PX - _PATCH_PX)
+        column, row = corner_px.long().split(1, dim=2)
+        index = (row * CROP_PX + column + self.patch_offsets).flatten(1)[:, None]
+        gathered = maps.flatten(2).gather(2, index.expand(-1, _MAPS, -1))
+        gathered = gathered.reshape(-1, _MAPS * LANDMARKS, _PATCH_PX**2)
+        range_map, normal_x, normal_y, normal_z, shape_index = gathered.split(LANDMARKS, dim=1)
+        relief = (range_map - depth_mm * (1 / RANGE_UNIT_MM)) * (RANGE_UNIT_MM / _RELIEF_UNIT_MM)
+        # normal_z is 0 in a hole, where the range means nothing.
+        relief = relief.clamp(-2, 2) * normal_z
+        where = [(position_px - corner_px) * 4, points * (1 / RANGE_UNIT_MM)]
+        return torch.cat([relief, normal_x, normal_y, normal_z, shape_index, *where], dim=2)
+
+    def forward(self, maps: Tensor, points: Tensor, features: Tensor) -> Tensor:
+        tokens = self.from_patch(self.patches(maps, points)) + self.landmark_bias
+        return self.mixers(tokens + self.from_global(features)[:, None])
+
+
+class Landmarker(nn.Module):
+    """(B, 2, 64, 64) crops -> `Estimate`."""
+
+    def __init__(self, fusion: Fusion = "stacked") -> None:
+        super().__init__()
+        self.maps = AttributeMaps()
+        self.global_stage = GlobalStage(fusion)
+        self.global_head = nn.Linear(_FEATURES, LANDMARKS * 3)
+        self.local_stage = LocalStage()
+        self.point_norm = nn.LayerNorm(_TOKEN)
+        self.point_head = nn.Linear(_TOKEN, 5)
+        # As in the paper, each landmark also has a regressor of its own.
+        self.landmark_head = nn.Parameter(torch.zeros(LANDMARKS, _TOKEN, 3))
+        self.summarise = nn.Linear(_TOKEN, _TOKEN_SUMMARY)
+        self.face_features = nn.Linear(_FEATURES + LANDMARKS * (_TOKEN_SUMMARY + 3), 128)
+        self.face_head = nn.Linear(128, 11 + len(EXPRESSIONS))
+        for head in (self.global_head, self.point_head, self.face_head):
+            nn.init.zeros_(head.weight)
+
+    def forward(self, crop: Tensor) -> Estimate:
+        maps = self.maps(crop)
+        features = self.global_stage(maps)
+        global_points = self.global_head(features).reshape(-1, LANDMARKS, 3) * _GLOBAL_UNIT_MM
+        start = global_points.detach()
+
+        tokens = self.point_norm(self.local_stage(maps, start, features))
+        shift, log_sigma, visible_logit = self.point_head(tokens).split([3, 1, 1], dim=2)
+        shift = shift + (tokens[:, :, None] * self.landmark_head.transpose(1, 2)).sum(dim=3)
+        points = start + shift * _LOCAL_UNIT_MM
+
+        summary = [self.summarise(tokens), points.detach() * (1 / RANGE_UNIT_MM)]
+        face = torch.cat([features, torch.cat(summary, dim=2).flatten(1)], dim=1)
+        face = self.face_head(torch.relu(self.face_features(face)))
+        presence, size, origin, axes, expression = face.split([1, 1, 3, 6, len(EXPRESSIONS)], 1)
+        return Estimate(
+            points=points,
+            global_points=global_points,
+            log_sigma=log_sigma[:, :, 0],
+            visible_logit=visible_logit[:, :, 0],
+            presence_logit=presence[:, 0],
+            log_size=size[:, 0] * 0.2,
+            origin=(points[:, 36] + points[:, 45]).detach() * 0.5 + origin,
+            axes=axes.reshape(-1, 2, 3),
+            expression=expression,
+        )

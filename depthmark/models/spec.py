@@ -1,0 +1,36 @@
+"""What the networks take and give. Free of PyTorch, so that the engine can import it.
+
+Crop coordinates are millimetres on a head of average size: (u, v) across the crop, and depth
+along the line of sight, all from the crop's centre. See `depthmark.engine.crop`.
+"""
+
+from pathlib import Path
+
+WEIGHTS_DIR = Path(__file__).parent / "weights"
+WEIGHTS_FORMAT = 1
+
+LANDMARKS = 68
+CROP_PX = 64
+CROP_PITCH_MM = 3.0
+CROP_RANGE_MM = 130.0  # anything farther behind the centre is background
+PATCH_MM = 30.0
+
+DETECTOR_STRIDE_PX = 8
+DETECTOR_CHANNELS = 4
+
+_SIDED = (
+    "browDown", "browInnerUp", "browOuterUp", "cheekPuff", "cheekSquint", "eyeBlink", "eyeSquint",
+    "eyeWide", "jaw", "mouth", "mouthDimple", "mouthFrown", "mouthLowerDown", "mouthPress",
+    "mouthSmile", "mouthStretch", "mouthUpperUp", "noseSneer",
+)  # fmt: skip
+_CENTRAL = (
+    "jawForward", "jawOpen", "mouthClose", "mouthFunnel", "mouthPucker", "mouthRollLower",
+    "mouthRollUpper", "mouthShrugLower", "mouthShrugUpper",
+)  # fmt: skip
+
+# Each group is one central shape, or a left and a right one. Depth cannot see the gaze shapes.
+EXPRESSION_GROUPS: dict[str, tuple[str, ...]] = {
+    **{name: (f"{name}Left", f"{name}Right") for name in _SIDED},
+    **{name: (name,) for name in _CENTRAL},
+}
+EXPRESSIONS = tuple(name for group in EXPRESSION_GROUPS.values() for name in group)
