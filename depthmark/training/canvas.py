@@ -1,0 +1,149 @@
+"""A z-buffer that meshes and simple solids are drawn into."""
+
+from enum import IntEnum
+
+import numba
+import numpy as np
+
+from depthmark.engine.crop import frame_along
+from depthmark.geometry import project, rigid_transform
+
+FAR_MM = 1e5
+_NEAR_MM = 50.0
+_RINGS, _SEGMENTS = 12, 14
+_HIDDEN_BEHIND_MM = 7.0
+
+
+class Material(IntEnum):
+    NOTHING = 0
+    SKIN = 1
+    HAIR = 2
+    CLOTH = 3
+    OBJECT = 4  # also hands and masks: whatever hides a landmark by touching it
+    LENS = 5
+
+
+def _unit_capsule() -> tuple[np.ndarray, np.ndarray]:
+    """A sphere about the z axis, with its equator doubled so that the halves can move apart."""
+    half = np.linspace(1e-4, np.pi / 2, _RINGS // 2)
+    latitude, longitude = np.meshgrid(
+        np.concatenate([-half[::-1], half]),
+        np.arange(_SEGMENTS) * 2 * np.pi / _SEGMENTS,
+        indexing="ij",
+    )
+    radius = np.cos(latitude)
+    vertices = np.stack([radius * np.cos(longitude), radius * np.sin(longitude), np.sin(latitude)])
+    index = np.arange(_RINGS * _SEGMENTS).reshape(_RINGS, _SEGMENTS)
+    beside = np.roll(index, 1, axis=1)
+    triangles = [(index[:-1], beside[:-1], index[1:]), (beside[:-1], beside[1:], index[1:])]
+    corners = np.concatenate([np.stack(t, axis=-1).reshape(-1, 3) for t in triangles])
+    return vertices.reshape(3, -1).T.copy(), corners.astype(np.int32)
+
+
+_CAPSULE, _CAPSULE_TRIANGLES = _unit_capsule()
+_CAPSULE_SIGN, _CAPSULE_EXTENT = np.sign(_CAPSULE), np.abs(_CAPSULE)
+_CAPSULE_HALF = _CAPSULE_SIGN * (0, 0, 1)
+_OBLIQUE = np.array([0.01, 0.02, 1.0])
+
+Vector = np.ndarray | tuple[float, float, float]
+
+
+class Canvas:
+    """Each `pose` is 4x4, from the shape's own frame to the camera's, and may scale."""
+
+    def __init__(self, K: np.ndarray, width: int, height: int) -> None:
+        self.K = K
+        self.depth_mm = np.full((height, width), FAR_MM, np.float32)
+        self.material = np.zeros((height, width), np.uint8)
+
+    def mesh(
+        self, pose: np.ndarray, vertices: np.ndarray, triangles: np.ndarray, materials: np.ndarray
+    ) -> None:
+        """`materials` has one entry for each vertex, or one for all."""
+        _rasterise(self.depth_mm, self.material, self.K @ pose[:3], vertices, triangles, materials)
+
+    def solid(
+        self,
+        pose: np.ndarray,
+        centre: Vector,
+        radii: Vector,
+        material: Material,
+        roundness: float = 1.0,
+        half_length: float = 0.0,
+    ) -> None:
+        """An ellipsoid, a box as `roundness` nears 0, or a capsule along z."""
+        shape = _CAPSULE if roundness == 1 else _CAPSULE_SIGN * _CAPSULE_EXTENT**roundness
+        vertices = (shape * radii + _CAPSULE_HALF * half_length + centre).astype(np.float32)
+        self.mesh(pose, vertices, _CAPSULE_TRIANGLES, np.array([material], np.uint8))
+
+    def limb(
+        self, pose: np.ndarray, start: Vector, end: Vector, radius: float, material: Material
+    ) -> None:
+        along = np.subtract(end, start, dtype=float)
+        placed = pose @ rigid_transform(frame_along(along, _OBLIQUE).T, along / 2 + start)
+        half_length = float(along @ along) ** 0.5 / 2
+        self.solid(placed, (0, 0, 0), (radius, radius, radius), material, 1.0, half_length)
+
+    def plane(self, point_mm: np.ndarray, normal: np.ndarray) -> None:
+        rows, columns = np.ogrid[: self.depth_mm.shape[0], : self.depth_mm.shape[1]]
+        a, b, c = (normal @ np.linalg.inv(self.K) / (normal @ point_mm)).astype(np.float32)
+        depth_mm = 1 / np.maximum((a * columns + c) + b * rows, 1 / FAR_MM, dtype=np.float32)
+        nearer = depth_mm < np.minimum(self.depth_mm, FAR_MM / 2)
+        np.copyto(self.depth_mm, depth_mm, where=nearer)
+        np.copyto(self.material, Material.OBJECT.value, where=nearer)
+
+    def sees(self, points_mm: np.ndarray) -> np.ndarray:
+        """Whether any of the four pixels around each point shows it."""
+        height, width = self.depth_mm.shape
+        corner = np.floor(project(points_mm, self.K)).astype(int)
+        inside = ((corner >= 0) & (corner < (width - 1, height - 1))).all(axis=1)
+        columns = corner[:, :1].clip(0, width - 2) + (0, 1, 0, 1)
+        rows = corner[:, 1:].clip(0, height - 2) + (0, 0, 1, 1)
+        gap_mm = points_mm[:, 2:] - self.depth_mm[rows, columns]
+        covered = (self.material[rows, columns] == Material.OBJECT) & (gap_mm > 0)
+        return inside & ((gap_mm < _HIDDEN_BEHIND_MM) & ~covered).any(axis=1)
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath=True)
+def _rasterise(
+    depth_mm: np.ndarray,
+    material: np.ndarray,
+    projection: np.ndarray,
+    vertices: np.ndarray,
+    triangles: np.ndarray,
+    materials: np.ndarray,
+) -> None:
+    height, width = depth_mm.shape
+    screen = np.empty((len(vertices), 3))
+    for n in range(len(vertices)):
+        for i in range(3):
+            screen[n, i] = projection[i, 3]
+            for j in range(3):
+                screen[n, i] += projection[i, j] * vertices[n, j]
+        inverse_z = 1 / screen[n, 2] if screen[n, 2] > _NEAR_MM else 0.0
+        screen[n, 0] *= inverse_z
+        screen[n, 1] *= inverse_z
+        screen[n, 2] = inverse_z
+    for t in range(len(triangles)):
+        a, b, c = triangles[t, 0], triangles[t, 1], triangles[t, 2]
+        ax, bx, cx = screen[a, 0], screen[b, 0], screen[c, 0]
+        ay, by, cy = screen[a, 1], screen[b, 1], screen[c, 1]
+        left, right = max(int(np.ceil(min(ax, bx, cx))), 0), min(int(max(ax, bx, cx)), width - 1)
+        top, bottom = max(int(np.ceil(min(ay, by, cy))), 0), min(int(max(ay, by, cy)), height - 1)
+        if left > right or top > bottom:
+            continue
+        area = (bx - ax) * (cy - ay) - (cx - ax) * (by - ay)
+        az, bz, cz = screen[a, 2], screen[b, 2], screen[c, 2]
+        if abs(area) < 1e-9 or min(az, bz, cz) == 0:
+            continue
+        nearest_mm, per_area = 1 / max(az, bz, cz), 1 / area
+        for y in range(top, bottom + 1):
+            for x in range(left, right + 1):
+                row, column = numba.uint32(y), numba.uint32(x)
+                wb = ((x - ax) * (cy - ay) - (cx - ax) * (y - ay)) * per_area
+                wc = ((bx - ax) * (y - ay) - (x - ax) * (by - ay)) * per_area
+                if (min(wb, wc, 1 - wb - wc) >= -1e-7) & (nearest_mm < depth_mm[row, column]):
+                    z = 1 / (az + wb * (bz - az) + wc * (cz - az))
+                    if z < depth_mm[row, column]:
+                        depth_mm[row, column] = z
+                        material[row, column] = materials[min(a, len(materials) - 1)]

@@ -1,0 +1,131 @@
+"""How the landmarker learns: crops as the tracker would take them, and the losses."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+from depthmark.engine.crop import fill_crop, look_at, to_crop
+from depthmark.models.landmarker import Fusion, Landmarker
+from depthmark.models.spec import CROP_PX, EXPRESSION_GROUPS, EXPRESSIONS
+from depthmark.training.loop import Batch, Recipe
+from depthmark.training.renders import MM_PER_UNIT
+from depthmark.training.scene import log_uniform
+from depthmark.training.sensor import smooth_noise
+
+# Deviations of the crop's centre (x, y, z in mm), roll (radians) and logarithmic size.
+_TRACKED_ERROR = np.array([5, 5, 6, 0.09, 0.055])
+_DETECTED_ERROR = np.array([14, 14, 24, 0.4, 0.13])
+_DETECTED_SHARE = 0.25
+_UPSIDE_DOWN_SHARE = 0.015  # of the faces
+_JUNK_SHARE = 0.3  # of the decoys
+
+MIRRORED_POINTS = np.r_[
+    16:-1:-1, 26:16:-1, 27:31, 35:30:-1, 45:41:-1, 47, 46, 39:35:-1, 41, 40,
+    54:47:-1, 59:54:-1, 64:59:-1, 67:64:-1,
+]  # fmt: skip
+_MIRRORED_EXPRESSIONS = [
+    EXPRESSIONS.index(name) for group in EXPRESSION_GROUPS.values() for name in reversed(group)
+]
+
+
+def _junk(rng: Generator, decoy: np.ndarray, distance_mm: float) -> np.ndarray:
+    """Rough terrain, foliage or plain noise, on the decoy or in its place."""
+    kept = rng.random() < 0.5
+    depth_mm = decoy * MM_PER_UNIT if kept else np.full(decoy.shape, distance_mm)
+    seen = depth_mm > 0
+    for _ in range(rng.integers(1, 4)):
+        grain_px = log_uniform(rng, 0.3, 12)
+        depth_mm += smooth_noise(rng, decoy.shape, grain_px) * log_uniform(
+            rng, 3, 40 if kept else 400
+        )
+    seen &= smooth_noise(rng, decoy.shape, log_uniform(rng, 0.3, 12)) < rng.uniform(-2, 5)
+    return (depth_mm * seen / MM_PER_UNIT).clip(0, 65535).astype(np.uint16)
+
+
+def _example(sample: np.void, rng: Generator) -> dict[str, np.ndarray]:
+    present, depth = sample["present"], sample["depth"]
+    rough = not present or rng.random() < _DETECTED_SHARE
+    error = rng.standard_normal(5) * (_DETECTED_ERROR if rough else _TRACKED_ERROR)
+    if present and rng.random() < _UPSIDE_DOWN_SHARE:  # better no face than a wrong one
+        present, error[3] = False, np.radians(rng.uniform(120, 240))
+    elif not present and rng.random() < _JUNK_SHARE:
+        depth = _junk(rng, depth, sample["centre_mm"][2])
+    centre_mm, rotation, size = sample["centre_mm"], sample["rotation"], sample["size"]
+    right, down, _ = look_at(centre_mm, rotation[:, 1].copy(), size).rotation
+    view = look_at(
+        centre_mm + error[:3] * size,
+        down * np.cos(error[3]) + right * np.sin(error[3]),
+        size * np.exp(error[4]),
+    )
+    crop = np.empty((2, CROP_PX, CROP_PX), np.float32)
+    fill_crop(crop, depth, MM_PER_UNIT, sample["K"], view)
+    return {
+        "crop": crop,
+        "points": to_crop(sample["points_mm"], view),
+        "origin": to_crop(sample["origin_mm"][None], view)[0],
+        "axes": (view.rotation @ rotation).T[:2],
+        "log_size": -error[4],
+        "size": view.size,
+        "present": present,
+        "visible": sample["visible"],
+        "expression": sample["expression"],
+    }
+
+
+def make_batch(samples: list[np.void], rng: Generator) -> Batch:
+    examples = [_example(sample, rng) for sample in samples]
+    batch = {name: np.array([e[name] for e in examples], np.float32) for name in examples[0]}
+    mirrored = {name: values[::2] for name, values in batch.items()}
+    mirrored["crop"][:] = mirrored["crop"][..., ::-1]
+    mirrored["points"][:] = mirrored["points"][:, MIRRORED_POINTS] * (-1, 1, 1)
+    mirrored["origin"][:, 0] *= -1
+    mirrored["axes"] *= np.array([(1, -1, -1), (-1, 1, 1)])
+    mirrored["visible"][:] = mirrored["visible"][:, MIRRORED_POINTS]
+    mirrored["expression"][:] = mirrored["expression"][:, _MIRRORED_EXPRESSIONS]
+    return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+
+def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+    estimate = network(batch["crop"])
+    present = batch["present"]
+
+    def on_faces(values: Tensor) -> Tensor:
+        return values.reshape(len(present), -1).mean(dim=1) @ present / present.sum().clamp(min=1)
+
+    def distance(name: str, target: str) -> Tensor:
+        return (getattr(estimate, name) - batch[target]).norm(dim=-1)
+
+    error, global_error = distance("points", "points"), distance("global_points", "points")
+    # Faces that are all but hidden would otherwise swamp those that can be measured.
+    weight = (6 / (3 + error.detach().mean(dim=1, keepdim=True))).clamp(max=1.5)
+    spread = error.detach() * torch.exp(-estimate.log_sigma)
+    presence = cross_entropy(estimate.presence_logit, present)
+    axes_error = on_faces(distance("axes", "axes"))
+    # Clamping the idle shapes lets the output rest below zero, where it reads as exactly 0.
+    expression = torch.where(
+        batch["expression"] > 0, estimate.expression, estimate.expression.relu()
+    )
+    loss = (
+        on_faces(weight * (error + 0.5 * global_error))
+        # Laplace-like in the distance. The 1.6 is the mean length of a unit Gaussian in 3D.
+        + 0.5 * on_faces(spread / 1.6 + estimate.log_sigma)
+        + on_faces(cross_entropy(estimate.visible_logit, batch["visible"], reduction="none"))
+        + 2 * presence
+        + 6 * axes_error
+        + 5 * on_faces((estimate.log_size - batch["log_size"]).abs())
+        + 0.05 * on_faces(distance("origin", "origin"))
+        + 20 * on_faces((expression - batch["expression"]) ** 2)
+    )
+    return {
+        "loss": loss,
+        "error_mm": on_faces(error * batch["size"][:, None]),
+        "global_error_mm": on_faces(global_error * batch["size"][:, None]),
+        "axes_deg": torch.rad2deg(axes_error),
+        "presence": presence,
+    }
+
+
+def landmarker_recipe(fusion: Fusion) -> Recipe:
+    return Recipe(Landmarker(fusion), make_batch, score, batch_size=128, learning_rate=3e-3)

@@ -1,0 +1,118 @@
+"""The training loop that every network shares. A resumed run equals an unbroken one."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from depthmark.training.muon import Muon
+
+Batch = dict[str, Tensor]
+
+_CHECKPOINT_STEPS = 500
+_VALIDATION_BATCH = 250
+_WARM_UP_STEPS = 100
+_DECAY_SHARE = 0.6  # the rate is constant before this last part, so a run can be lengthened
+
+
+@dataclass(frozen=True)
+class Recipe:
+    network: nn.Module
+    make_batch: Callable[[list[np.void], Generator], Batch]
+    score: Callable[[nn.Module, Batch], dict[str, Tensor]]  # "loss", and figures to report
+    batch_size: int
+    learning_rate: float
+    weight_decay: float = 0.03
+
+
+def fit(
+    recipe: Recipe,
+    training: list[np.ndarray],
+    validation: list[np.ndarray],
+    checkpoint: Path,
+    steps: int,
+    seed: int,
+) -> None:
+    """Train to step `steps`, from `checkpoint` if it exists. The curve is written beside it."""
+    network = recipe.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimisers = _optimisers(recipe)
+    done = _restore(checkpoint, network, optimisers) if checkpoint.exists() else 0
+    held_out = [sample for shard in validation for sample in shard]
+    checks = [
+        recipe.make_batch(held_out[start : start + _VALIDATION_BATCH], np.random.default_rng(start))
+        for start in range(0, len(held_out), _VALIDATION_BATCH)
+    ]
+    progress = tqdm(range(done + 1, steps + 1), checkpoint.stem, steps, initial=done, mininterval=1)
+    losses = []
+    for step in progress:
+        rng = np.random.default_rng([seed, step])
+        picks = rng.integers((len(training), len(training[0])), size=(recipe.batch_size, 2))
+        batch = recipe.make_batch([training[shard][row] for shard, row in picks], rng)
+        network.train().zero_grad()
+        loss = recipe.score(network, batch)["loss"]
+        loss.backward()
+        losses.append(loss.item())
+        nn.utils.clip_grad_norm_(network.parameters(), 10.0)
+        rate = min(1, step / _WARM_UP_STEPS, (steps + 1 - step) / (steps * _DECAY_SHARE))
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = recipe.learning_rate * rate
+            optimiser.step()
+        if step % _CHECKPOINT_STEPS == 0 or step == steps:
+            figures = _validate(recipe, checks)
+            progress.set_postfix(figures)
+            _save(checkpoint, network, optimisers, step)
+            with checkpoint.with_suffix(".jsonl").open("a", encoding="utf-8") as curve:
+                line = {"step": step, "training_loss": round(float(np.mean(losses)), 4), **figures}
+                print(json.dumps(line), file=curve)
+            losses.clear()
+    network.eval()
+
+
+def _optimisers(recipe: Recipe) -> list[torch.optim.Optimizer]:
+    hidden: list[Tensor] = []
+    others: list[Tensor] = []
+    for name, weight in recipe.network.named_parameters():
+        is_hidden = name.endswith("weight") and weight.ndim > 1 and "head" not in name
+        (hidden if is_hidden else others).append(weight)
+    return [
+        Muon(hidden, recipe.learning_rate, recipe.weight_decay),
+        torch.optim.AdamW(others, recipe.learning_rate, (0.9, 0.99), weight_decay=0, fused=False),
+    ]
+
+
+@torch.no_grad()
+def _validate(recipe: Recipe, batches: list[Batch]) -> dict[str, float]:
+    scores = [recipe.score(recipe.network.eval(), batch) for batch in batches]
+    return {name: round(float(np.mean([s[name] for s in scores])), 4) for name in scores[0]}
+
+
+def _save(
+    path: Path, network: nn.Module, optimisers: list[torch.optim.Optimizer], step: int
+) -> None:
+    tensors = {"step": torch.tensor(step), **network.state_dict()}
+    for number, optimiser in enumerate(optimisers):
+        for index, state in optimiser.state_dict()["state"].items():
+            tensors.update({f"{number}/{index}/{name}": value for name, value in state.items()})
+    unfinished = path.with_suffix(".part")
+    save_file({name: value.contiguous() for name, value in tensors.items()}, unfinished)
+    unfinished.replace(path)
+
+
+def _restore(path: Path, network: nn.Module, optimisers: list[torch.optim.Optimizer]) -> int:
+    tensors = load_file(path)
+    network.load_state_dict({name: tensors.pop(name) for name in network.state_dict()})
+    step = int(tensors.pop("step"))
+    saved = [optimiser.state_dict() for optimiser in optimisers]
+    for key, value in tensors.items():
+        number, index, name = key.split("/")
+        saved[int(number)]["state"].setdefault(int(index), {})[name] = value
+    for optimiser, state in zip(optimisers, saved, strict=True):
+        optimiser.load_state_dict(state)
+    return step
