@@ -1,0 +1,175 @@
+"""Binding and connecting, with the rule that nothing leaves this computer in the clear."""
+
+import errno
+import ipaddress
+import re
+import uuid
+from pathlib import Path
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from depthmark.errors import DepthmarkError
+from depthmark.streaming.keys import CLIENT, ENGINE, LISTED_CLIENTS, read_key
+
+# Without heartbeats, a peer whose cable was pulled would look connected for hours.
+HEARTBEATS: dict[int, int] = {zmq.HEARTBEAT_IVL: 500, zmq.HEARTBEAT_TIMEOUT: 2000}
+# A subscriber that has stopped reading cannot hear heartbeats, so the kernel probes for it.
+KEEPALIVE: dict[int, int] = {
+    zmq.TCP_KEEPALIVE: 1,
+    zmq.TCP_KEEPALIVE_IDLE: 1,
+    zmq.TCP_KEEPALIVE_INTVL: 1,
+    zmq.TCP_KEEPALIVE_CNT: 5,
+}
+REFUSED = "the engine turns this client away: check that both use keys, and that it lists this one"
+
+
+def checked_endpoint(endpoint: str, has_keys: bool) -> str:
+    match = re.fullmatch(r"tcp://([\w.*-]+|\[[0-9a-fA-F:]+\]):(\d{1,5}|\*)", endpoint, re.ASCII)
+    if not match or (match[2] != "*" and not 0 < int(match[2]) < 65536):
+        raise DepthmarkError(f"{endpoint!r} is not an endpoint like tcp://127.0.0.1:5556")
+    host = "127.0.0.1" if match[1] == "localhost" else match[1]
+    try:
+        is_loopback = ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        is_loopback = False
+    if not (is_loopback or has_keys):
+        raise DepthmarkError(
+            f"{endpoint} reaches beyond this computer, and faces are personal data: "
+            "make keys with `depthmark keys`, and pass --keys"
+        )
+    return f"tcp://{host}:{match[2]}"
+
+
+def _socket(context: zmq.Context, kind: int, endpoint: str, options: dict[int, int]) -> zmq.Socket:
+    socket = context.socket(kind)
+    for option, value in {zmq.LINGER: 0, zmq.IPV6: "[" in endpoint, **options}.items():
+        socket.setsockopt(option, value)
+    return socket
+
+
+class Monitor:
+    """A socket's connection events."""
+
+    def __init__(self, socket: zmq.Socket, events: int) -> None:
+        address = f"inproc://monitor-{uuid.uuid4()}"
+        socket.monitor(address, events)
+        # A full queue of unread events would block ZeroMQ's I/O thread.
+        self.socket = _socket(socket.context, zmq.PAIR, "", {zmq.RCVHWM: 0})
+        self.socket.connect(address)
+
+    def events(self) -> list[int]:
+        events: list[int] = []
+        while self.socket.poll(0):
+            events.append(recv_monitor_message(self.socket)["event"])
+        return events
+
+
+class Server:
+    """The engine's side. With `keys`, sockets bound as `secure` admit listed clients only."""
+
+    def __init__(self, keys: Path | None) -> None:
+        self._pair = read_key(keys / f"{ENGINE}.key_secret") if keys else None
+        self._context = zmq.Context()
+        self._sockets: list[zmq.Socket] = []  # the context holds them only weakly
+        self._authenticator = None
+        if keys:
+            from zmq.auth.thread import ThreadAuthenticator  # it loads asyncio
+
+            self._listed = keys / LISTED_CLIENTS
+            self._authenticator = ThreadAuthenticator(self._context)
+            self._authenticator.start()
+            self._authenticator.configure_curve_callback("*", self)
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        """The authenticator's question. The list is read each time, so edits need no restart."""
+        for path in self._listed.glob("*.key"):
+            try:
+                if read_key(path)[0] == key:
+                    return True
+            except DepthmarkError:
+                continue  # one damaged file must not lock the other clients out
+        return False
+
+    def bind(
+        self, kind: int, endpoint: str, options: dict[int, int], secure: bool = True
+    ) -> zmq.Socket:
+        pair = self._pair if secure else None
+        address = checked_endpoint(endpoint, pair is not None)
+        socket = _socket(self._context, kind, address, options)
+        self._sockets.append(socket)
+        if pair:
+            socket.curve_publickey, socket.curve_secretkey = pair
+            socket.curve_server = True
+        try:
+            socket.bind(address)
+        except zmq.ZMQError as error:
+            in_use = error.errno in (errno.EADDRINUSE, zmq.EADDRINUSE)
+            cause = (
+                "the port is in use: choose another" if in_use else zmq.strerror(error.errno or 0)
+            )
+            raise DepthmarkError(f"cannot bind {endpoint}: {cause}") from None
+        return socket
+
+    def close(self) -> None:
+        if self._authenticator:
+            self._authenticator.stop()
+        self._context.destroy()  # each socket still gets its linger time to flush
+
+
+class Link:
+    """A connecting socket that can be made anew.
+
+    ZeroMQ does not reconnect after a refused handshake or an oversized message.
+    """
+
+    def __init__(
+        self,
+        context: zmq.Context,
+        kind: int,
+        endpoint: str,
+        keys: Path | None,
+        options: dict[int, int],
+        topic: bytes | None = None,
+    ) -> None:
+        self.endpoint = checked_endpoint(endpoint, keys is not None)
+        self._context, self._kind, self._options, self._topic = context, kind, options, topic
+        self._keys = None
+        if keys:
+            client = read_key(keys / f"{CLIENT}.key_secret")
+            self._keys = (*client, read_key(keys / f"{ENGINE}.key")[0])
+        self.refusals = 0  # connections in a row that ended before their handshake did
+        self._open()
+
+    def _open(self) -> None:
+        self._is_admitted = False
+        self.socket = _socket(self._context, self._kind, self.endpoint, self._options)
+        self.monitor = Monitor(self.socket, zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        if self._keys:
+            socket = self.socket
+            socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = self._keys
+        if self._topic is not None:
+            self.socket.subscribe(self._topic)
+        try:
+            self.socket.connect(self.endpoint)
+        except zmq.ZMQError as error:
+            self.close()
+            raise DepthmarkError(f"cannot connect to {self.endpoint}: {error.strerror}") from None
+
+    def breaks(self) -> tuple[bool, bool]:
+        """Whether the connection broke since the last call, and whether it still is broken."""
+        events = self.monitor.events()
+        for event in events:
+            admitted = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+            self.refusals = 0 if admitted or self._is_admitted else self.refusals + 1
+            self._is_admitted = admitted
+        return zmq.EVENT_DISCONNECTED in events, events[-1:] == [zmq.EVENT_DISCONNECTED]
+
+    def reopen(self) -> None:
+        self.close()
+        self._open()
+
+    def close(self) -> None:
+        self.socket.monitor(None, 0)
+        self.monitor.socket.close()
+        self.socket.close()

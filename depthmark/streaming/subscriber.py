@@ -1,0 +1,114 @@
+"""Receives what an engine publishes."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import zmq
+
+from depthmark.endpoints import DEFAULT_PUBLISH
+from depthmark.errors import DepthmarkError
+from depthmark.face import Result
+from depthmark.streaming import wire
+from depthmark.streaming.sockets import KEEPALIVE, REFUSED, Link
+from depthmark.streaming.status import Status
+
+log = logging.getLogger(__name__)
+
+_CHECK_LINK_S = 0.1
+_STATUS_LIFE_S = 2.0
+_REFUSALS_TO_WARN = 3
+
+
+class Subscriber:
+    """Results in order, or with `latest=True` only the newest. It may start before the engine.
+
+    keys: this client's folder from `depthmark keys`, needed for an engine on another computer.
+    missed: the results published since the first that it got, and that it never returned.
+    rejected: the malformed messages that it dropped.
+    """
+
+    def __init__(
+        self,
+        endpoint: str = DEFAULT_PUBLISH,
+        latest: bool = False,
+        keys: str | Path | None = None,
+    ) -> None:
+        self.missed = 0
+        self.rejected = 0
+        self._last: tuple[str, int] | None = None
+        self._status: Status | None = None
+        self._status_at_s = 0.0
+
+        def link(topic: bytes, conflate: bool) -> Link:
+            options = {zmq.CONFLATE: conflate, zmq.MAXMSGSIZE: 2 * wire.MAX_PUBLISHED_BYTES}
+            folder = Path(keys) if keys else None
+            return Link(
+                zmq.Context.instance(), zmq.SUB, endpoint, folder, options | KEEPALIVE, topic
+            )
+
+        # Two sockets, or conflation would let a status push out a result.
+        self._results = link(wire.RESULT_TOPIC, latest)
+        self._statuses = link(wire.STATUS_TOPIC, True)
+
+    def recv(self, timeout_s: float | None = None) -> Result | None:
+        """The next result, or None if `timeout_s` passes first."""
+        deadline_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        while True:
+            wait_s = min(max(deadline_s - time.monotonic(), 0), _CHECK_LINK_S)
+            data = self._receive(self._results, wait_s)
+            if data is not None and (result := self._accept(data)):
+                return result
+            if time.monotonic() >= deadline_s:
+                return None
+
+    @property
+    def status(self) -> Status | None:
+        """The engine's newest status, or None if it has been silent for two seconds."""
+        if (data := self._receive(self._statuses, 0)) is not None:
+            try:
+                self._status, self._status_at_s = wire.decode_status(data), time.monotonic()
+            except DepthmarkError as error:
+                self._reject(error)
+        return self._status if time.monotonic() - self._status_at_s < _STATUS_LIFE_S else None
+
+    def _receive(self, link: Link, wait_s: float) -> bytes | None:
+        if link.socket.poll(math.ceil(wait_s * 1000)):
+            return link.socket.recv()
+        if link.breaks()[1] and not link.socket.poll(0):
+            if link.refusals == _REFUSALS_TO_WARN and link is self._results:
+                log.warning("%s: %s", link.endpoint, REFUSED)
+            link.reopen()
+        return None
+
+    def _accept(self, data: bytes) -> Result | None:
+        try:
+            result, sequence = wire.decode_result(data)
+        except DepthmarkError as error:
+            self._reject(error)
+            return None
+        if self._last and self._last[0] == result.run_id:
+            self.missed += max(sequence - self._last[1] - 1, 0)
+        self._last = result.run_id, sequence
+        return result
+
+    def _reject(self, error: DepthmarkError) -> None:
+        self.rejected += 1
+        if self.rejected == 1:
+            log.warning("%s: dropped %s", self._results.endpoint, error)
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.recv, None)
+
+    def close(self) -> None:
+        for link in (self._results, self._statuses):
+            if not link.socket.closed:
+                link.close()
+
+    def __enter__(self) -> "Subscriber":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,147 @@
+"""The bytes on the sockets. docs/wire-format.md is the specification."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from depthmark.errors import DepthmarkError, blaming
+from depthmark.face import Face, Pose, Result
+from depthmark.frame import FIELD_NDIM, Frame
+from depthmark.streaming.status import SourceStatus, Status
+
+VERSION = 1
+RESULT_TOPIC = b"result "
+STATUS_TOPIC = b"status "
+
+MAX_PUBLISHED_BYTES = 2**20
+MAX_FRAME_BYTES = 2**25
+_MAX_HEADER_BYTES = 4096
+_MAX_SOURCE_CHARACTERS = 255
+
+_IMAGES = ("depth", "color", "infrared")
+_IMAGE_DTYPES = ("|u1", "<u2", "<f4")
+_FRAME_VALUES = (*(name for name in FIELD_NDIM if name not in _IMAGES), "source", "start_ns")
+_FACE_ARRAYS = {
+    "points_mm": ((68, 3), np.float32),
+    "points_px": ((68, 2), np.float32),
+    "points_head_mm": ((68, 3), np.float32),
+    "sigma_mm": ((68,), np.float32),
+    "visible": ((68,), np.bool_),
+}
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError)
+
+
+@dataclass
+class Delivery:
+    """A frame on its way to the engine."""
+
+    frame: Frame
+    captured_ns: int  # on the sender's Unix clock, also for a frame from a file
+    live: bool
+    unrecorded: int = 0  # frames that the recorder has lost so far
+
+
+def result_map(result: Result) -> dict[str, Any]:
+    """As published, and as written to JSON Lines. Arrays are left for the encoder."""
+    faces = [vars(face) | {"pose": vars(face.pose)} for face in result.faces]
+    return {"version": VERSION, **vars(result), "faces": faces}
+
+
+def _pack(message: dict[str, Any]) -> bytes:
+    return msgpack.packb(message, default=np.ndarray.tolist, unicode_errors="replace")
+
+
+def _unpack(payload: bytes | memoryview, limit_bytes: int) -> dict[str, Any]:
+    if len(payload) > limit_bytes:
+        raise DepthmarkError(f"it has {len(payload)} bytes, and the limit is {limit_bytes}")
+    message = msgpack.unpackb(payload)
+    if message["version"] != VERSION:
+        raise DepthmarkError(f"it has version {message['version']!r:.20}, and we read {VERSION}")
+    return message
+
+
+def _typed(message: dict[str, Any], **kinds: type) -> dict[str, Any]:
+    for name, kind in kinds.items():
+        if not isinstance(message[name], (int, float) if kind is float else kind):
+            raise DepthmarkError(f"{name} is not {kind.__name__}")
+    return {name: message[name] for name in kinds}
+
+
+def encode_result(result: Result, sequence: int) -> bytes:
+    return RESULT_TOPIC + _pack(result_map(result) | {"sequence": sequence})
+
+
+def decode_result(data: bytes) -> tuple[Result, int]:
+    with blaming("a result", *_MALFORMED, as_="it is malformed"):
+        message = _unpack(data.removeprefix(RESULT_TOPIC), MAX_PUBLISHED_BYTES)
+        values = _typed(
+            message, run_id=str, source=str, frame_index=int, timestamp_ns=int, time_s=float
+        )
+        faces = [_decode_face(face) for face in message["faces"]]
+        return Result(**values, faces=faces), _typed(message, sequence=int)["sequence"]
+
+
+def _decode_face(face: dict[str, Any]) -> Face:
+    arrays: dict[str, Any] = {
+        name: np.array(face[name], dtype).reshape(shape)
+        for name, (shape, dtype) in _FACE_ARRAYS.items()
+    }
+    pose = Pose.from_matrix(np.array(face["pose"]["matrix"], float).reshape(4, 4))
+    return Face(
+        **_typed(face, id=int, score=float, route=str, blendshapes=dict), **arrays, pose=pose
+    )
+
+
+def encode_status(status: Status) -> bytes:
+    return STATUS_TOPIC + _pack({"version": VERSION, **asdict(status)})
+
+
+def decode_status(data: bytes) -> Status:
+    with blaming("a status", *_MALFORMED, as_="it is malformed"):
+        message = _unpack(data.removeprefix(STATUS_TOPIC), MAX_PUBLISHED_BYTES)
+        sources = {
+            name: SourceStatus(**_typed(source, **SourceStatus.__annotations__))
+            for name, source in message["sources"].items()
+        }
+        kinds = {name: kind for name, kind in Status.__annotations__.items() if name != "sources"}
+        return Status(**_typed(message, **kinds), sources=sources)
+
+
+def encode_delivery(delivery: Delivery) -> list[Any]:
+    """A header, then each image's own buffer."""
+    frame = delivery.frame
+    images = {
+        name: np.ascontiguousarray(image)
+        for name in _IMAGES
+        if (image := getattr(frame, name)) is not None
+    }
+    if (size_bytes := sum(image.nbytes for image in images.values())) > MAX_FRAME_BYTES:
+        raise DepthmarkError(f"a frame has {size_bytes} bytes, and the limit is {MAX_FRAME_BYTES}")
+    header = vars(delivery) | {
+        "version": VERSION,
+        "frame": {name: getattr(frame, name) for name in _FRAME_VALUES},
+        "images": [(name, image.dtype.str, image.shape) for name, image in images.items()],
+    }
+    return [_pack(header), *images.values()]
+
+
+def decode_delivery(parts: Sequence[bytes | memoryview]) -> Delivery:
+    with blaming("a frame", *_MALFORMED, IndexError, as_="it is malformed"):
+        if sum(map(len, parts[1:])) > MAX_FRAME_BYTES:
+            raise DepthmarkError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
+        header = _unpack(parts[0], _MAX_HEADER_BYTES)
+        fields = {name: header["frame"].get(name) for name in _FRAME_VALUES}
+        _typed(fields, source=str, index=int, timestamp_ns=int)
+        if len(fields["source"]) > _MAX_SOURCE_CHARACTERS:
+            raise DepthmarkError("its source's name is too long")
+        for (name, dtype, shape), pixels in zip(header["images"], parts[1:], strict=True):
+            if name not in _IMAGES or dtype not in _IMAGE_DTYPES or math.prod(map(int, shape)) < 1:
+                raise DepthmarkError("it holds an unknown kind of image")
+            fields[name] = np.frombuffer(pixels, dtype).reshape(shape)
+        return Delivery(
+            Frame(**fields), **_typed(header, captured_ns=int, live=bool, unrecorded=int)
+        )
