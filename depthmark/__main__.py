@@ -1,0 +1,4 @@
+from depthmark.cli.main import main
+
+if __name__ == "__main__":
+    main()

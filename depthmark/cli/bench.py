@@ -1,0 +1,180 @@
+"""`depthmark bench`. All parts but speed time the live system's real processes and sockets."""
+
+import multiprocessing
+import platform
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import count, cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import psutil
+
+from depthmark.capture.source import Source
+from depthmark.capture.sources import open_source
+from depthmark.cli.console import reporting_errors
+from depthmark.cli.live import run_live
+from depthmark.config import Settings
+from depthmark.errors import DepthmarkError
+from depthmark.face import Result
+from depthmark.frame import DEFAULT_PERIOD_NS, Frame
+from depthmark.streaming.subscriber import Subscriber
+
+_PARTS = ("speed", "stream", "recording", "memory")
+_FIRST_RESULT_S, _NEXT_RESULT_S = 120.0, 10.0
+_STREAM_HZ, _STREAM_S = 90, 20
+_RECORDING_HZ, _RECORDING_S = 30, 30
+_SOAK_SAMPLES = 10
+
+
+class _BenchCamera(Source):
+    """The clip at 848x480 and `rate_hz`, or without one, as it is and as fast as it is taken."""
+
+    def __init__(self, clip: str, rate_hz: float | None, _vitals: object) -> None:
+        from depthmark.evaluation.speed import bench_frames
+
+        super().__init__("bench", live=rate_hz is not None)
+        self._clip = bench_frames(clip) if rate_hz else list(open_source(clip))
+        self._rate_hz = rate_hz
+
+    def _frames(self) -> Generator[Frame, None, None]:
+        start_s = time.monotonic()
+        for index, frame in zip(count(), cycle(self._clip)):
+            timestamp_ns = index * DEFAULT_PERIOD_NS
+            if self._rate_hz:
+                time.sleep(max(start_s + index / self._rate_hz - time.monotonic(), 0))
+                timestamp_ns = time.time_ns()
+            yield replace(
+                frame, source=self.name, index=index, timestamp_ns=timestamp_ns, start_ns=0
+            )
+
+
+def _free_endpoint() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+def _serve(settings: Settings, clip: str, rate_hz: float | None) -> None:
+    with reporting_errors():
+        run_live(settings, [partial(_BenchCamera, clip, rate_hz)])
+
+
+def _results(subscriber: Subscriber) -> Iterator[Result]:
+    timeout_s = _FIRST_RESULT_S
+    while result := subscriber.recv(timeout_s):
+        timeout_s = _NEXT_RESULT_S
+        yield result
+    raise DepthmarkError(f"the engine gave no result for {timeout_s:g} s")
+
+
+@contextmanager
+def _running(
+    clip: str, rate_hz: float | None, **settings: Any
+) -> Iterator[tuple[Iterator[Result], Callable[[], dict[str, float]]]]:
+    """The live system's results, and a function that gives its processes' memory in MB."""
+    chosen = Settings(publish=_free_endpoint(), wait_for_subscriber=True, **settings)
+    live = multiprocessing.get_context("spawn").Process(target=_serve, args=(chosen, clip, rate_hz))
+
+    def memory_mb() -> dict[str, float]:
+        workers = psutil.Process(live.pid).children()
+        is_engine = [any(c.status == "LISTEN" for c in w.net_connections()) for w in workers]
+        return {
+            "engine" if listens else "capture": worker.memory_info().rss / 1e6
+            for worker, listens in zip(workers, is_engine, strict=True)
+        }
+
+    with Subscriber(chosen.publish) as subscriber:
+        live.start()
+        try:
+            yield _results(subscriber), memory_mb
+        finally:
+            live.terminate()
+            live.join()
+
+
+def _latency(results: Iterator[Result], frames: int) -> dict[str, Any]:
+    latencies_ms, with_face = [], 0
+    for result in results:
+        latencies_ms.append((time.time_ns() - result.timestamp_ns) / 1e6)
+        with_face += bool(result.faces)
+        if result.frame_index >= frames - 1:
+            break
+    return {
+        "frames": result.frame_index + 1,
+        "with_face": with_face,
+        "dropped": result.frame_index + 1 - len(latencies_ms),
+        "median_latency_ms": np.median(latencies_ms),
+        "p99_latency_ms": np.percentile(latencies_ms, 99),
+    }
+
+
+def _start_s(weights: Path | None) -> float:
+    """From typing the command to the first result."""
+    endpoint = _free_endpoint()
+    command = [sys.executable, "-m", "depthmark", "live", "--camera", "demo", "--publish", endpoint]
+    command += ["--weights", str(weights)] if weights else []
+    with Subscriber(endpoint) as subscriber:
+        start_s = time.monotonic()
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as live:
+            try:
+                next(_results(subscriber))
+                return time.monotonic() - start_s
+            finally:
+                live.terminate()
+
+
+def _stream(clip: str, weights: Path | None) -> dict[str, Any]:
+    with _running(clip, _STREAM_HZ, weights=weights) as (results, memory_mb):
+        figures = _latency(results, _STREAM_HZ * _STREAM_S) | {"engine_mb": memory_mb()["engine"]}
+    return figures | {"start_s": statistics.median(_start_s(weights) for _ in range(3))}
+
+
+def _recording(clip: str, weights: Path | None) -> dict[str, Any]:
+    with TemporaryDirectory() as folder:
+        with _running(clip, _RECORDING_HZ, weights=weights, record=folder) as (results, _):
+            figures = _latency(results, _RECORDING_HZ * _RECORDING_S)
+        recorded = {frame.index for frame in open_source(folder)}
+    return figures | {"unrecorded": len(set(range(figures["frames"])) - recorded)}
+
+
+def _memory(clip: str, frames: int, weights: Path | None) -> dict[str, Any]:
+    samples: dict[str, dict[str, float]] = {}
+    with _running(clip, None, weights=weights) as (results, memory_mb):
+        for sample in range(1, _SOAK_SAMPLES + 1):
+            due = frames * sample // _SOAK_SAMPLES
+            next(result for result in results if result.frame_index >= due)
+            for process, size_mb in memory_mb().items():
+                samples.setdefault(f"{process}_mb_after_frames", {})[str(due)] = size_mb
+    return samples
+
+
+def run_bench(
+    parts: list[str] | None,
+    clip: str,
+    peer_python: Path | None,
+    soak_frames: int,
+    weights: Path | None,
+) -> dict[str, Any]:
+    from depthmark.evaluation.speed import bench_frames, speed
+
+    if unknown := set(parts or ()) - set(_PARTS):
+        raise DepthmarkError(f"{min(unknown)!r} is not one of {', '.join(_PARTS)}")
+    frames = bench_frames(clip)
+    measures = {
+        "speed": lambda: speed(frames, peer_python, weights),
+        "stream": lambda: _stream(clip, weights),
+        "recording": lambda: _recording(clip, weights),
+        "memory": lambda: _memory(clip, soak_frames, weights),
+    }
+    machine = f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} logical cores"
+    return {"machine": machine} | {part: measures[part]() for part in parts or _PARTS}

@@ -1,0 +1,155 @@
+"""The engine process: receive a frame, track, publish."""
+
+import ctypes
+import logging
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from depthmark.cli.console import show_status
+from depthmark.cli.meter import Meter, status_line
+from depthmark.cli.supervisor import Vitals
+from depthmark.config import Settings
+from depthmark.errors import DepthmarkError
+from depthmark.streaming.frames import FrameReceiver
+from depthmark.streaming.publisher import Publisher
+from depthmark.streaming.sockets import Server
+from depthmark.streaming.wire import Delivery
+
+if TYPE_CHECKING:
+    from depthmark.engine.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+MAX_SOURCES = 64
+_POLL_S = 0.05
+_STATUS_EVERY_S = 0.5
+_LOGGED_STATUS_EVERY_S = 5.0  # where the status line cannot overwrite itself
+_RECONNECT_S = 0.3
+
+MakeTracker = Callable[..., "Tracker"]
+
+
+class EngineVitals(Vitals):
+    _fields_ = (
+        ("ready", ctypes.c_bool),
+        ("next_face_id", ctypes.c_uint64),
+        ("frames_endpoint", ctypes.c_char * 300),
+        ("publish_endpoint", ctypes.c_char * 300),
+    )
+
+
+def make_tracker(settings: Settings, **run: Any) -> "Tracker":
+    from depthmark.engine.tracker import Tracker  # only the engine's process loads the networks
+
+    names = {"mode", "backend", "max_faces", "smooth", "refine", "weights"}
+    return Tracker(**settings.model_dump(include=names), **run)
+
+
+def run_engine(
+    vitals: EngineVitals, settings: Settings, run_id: str, alone: bool, new_tracker: MakeTracker
+) -> None:
+    """An engine that runs `alone` takes frames at `settings.frames`, from anyone it admits."""
+    with closing(Server(settings.keys)) as server:
+        # After a restart, the ports that the system chose the first time.
+        publisher = Publisher(server, vitals.publish_endpoint.decode() or settings.publish)
+        frames = settings.frames if alone else "tcp://127.0.0.1:*"
+        receiver = FrameReceiver(server, vitals.frames_endpoint.decode() or frames, secure=alone)
+        vitals.publish_endpoint = publisher.endpoint.encode()
+        vitals.frames_endpoint = receiver.endpoint.encode()
+        tracker = new_tracker(settings, run_id=run_id, first_face_id=vitals.next_face_id)
+        tracker.warm_up()
+        _Loop(vitals, settings, alone, tracker, receiver, publisher).run()
+
+
+class _Loop:
+    def __init__(
+        self,
+        vitals: EngineVitals,
+        settings: Settings,
+        alone: bool,
+        tracker: "Tracker",
+        receiver: FrameReceiver,
+        publisher: Publisher,
+    ) -> None:
+        self._vitals, self._settings, self._alone = vitals, settings, alone
+        self._tracker, self._receiver, self._publisher = tracker, receiver, publisher
+        self._meter = Meter(tracker.run_id)
+        self._status_due_s = 0.0
+        self._line_due_s = time.monotonic() + 2 * _STATUS_EVERY_S
+        self._warning_due_s = 0.0
+
+    def run(self) -> None:
+        self._await_subscriber()
+        self._vitals.ready = True
+        while self._vitals.beat():
+            self._report()
+            try:
+                delivery = self._receiver.receive(_POLL_S)
+            except DepthmarkError as error:
+                self._reject(error)
+                continue
+            if delivery is not None and not self._meter.is_repeat(delivery):
+                self._process(delivery)
+        status = self._meter.status(self._receiver.count_disconnects())
+        if status.sources:
+            show_status(status_line(status) + "\n" * sys.stderr.isatty())
+        status.state = "stopped"
+        self._publisher.publish_status(status)
+
+    def _await_subscriber(self) -> None:
+        wait = self._settings.wait_for_subscriber
+        if not self._vitals.ready:
+            frames = f"taking frames on {self._receiver.endpoint}, " * self._alone
+            waiting = "; waiting for a subscriber" * wait
+            log.info("%spublishing on %s%s", frames, self._publisher.endpoint, waiting)
+        # After a restart, those who were subscribed need a moment to reconnect.
+        patience_s = _RECONNECT_S if self._vitals.ready else float("inf") if wait else 0.0
+        deadline_s = time.monotonic() + patience_s
+        while self._vitals.beat() and time.monotonic() < deadline_s:
+            self._report()
+            if self._publisher.was_subscribed(_POLL_S):
+                break
+
+    def _process(self, delivery: Delivery) -> None:
+        source = delivery.frame.source
+        try:
+            self._make_room_for(source)
+            result = self._tracker.process(delivery.frame)
+        except DepthmarkError as error:
+            if source not in self._meter.sources:
+                self._tracker.reset(source)
+            if self._alone or delivery.live:  # one bad frame must not end others' streams
+                return self._reject(DepthmarkError(f"a frame of {source!r}: {error}"))
+            raise DepthmarkError(f"{source}: {error}") from error
+        if result.faces:
+            self._vitals.next_face_id = max(self._vitals.next_face_id, result.faces[-1].id + 1)
+        self._publisher.publish_result(result, self._vitals.frames)
+        self._vitals.frames += 1
+        self._meter.count(delivery, result)
+
+    def _make_room_for(self, source: str) -> None:
+        known = self._meter.sources
+        if source not in known and len(known) >= MAX_SOURCES:
+            idlest = min(known, key=lambda name: known[name].seen_at_s)
+            del known[idlest]
+            self._tracker.reset(idlest)
+
+    def _reject(self, error: DepthmarkError) -> None:
+        self._meter.rejected += 1
+        if time.monotonic() >= self._warning_due_s:
+            self._warning_due_s = time.monotonic() + _LOGGED_STATUS_EVERY_S
+            log.warning("dropped %s", error)
+
+    def _report(self) -> None:
+        now_s = time.monotonic()
+        if now_s < self._status_due_s:
+            return
+        self._status_due_s = now_s + _STATUS_EVERY_S
+        status = self._meter.status(self._receiver.count_disconnects())
+        self._publisher.publish_status(status)
+        if now_s >= self._line_due_s:
+            self._line_due_s = now_s + (0 if sys.stderr.isatty() else _LOGGED_STATUS_EVERY_S)
+            show_status(status_line(status))

@@ -1,0 +1,77 @@
+"""Puts capture and engine processes together, as each command needs them."""
+
+import logging
+import uuid
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+from depthmark.capture.recording import new_recording
+from depthmark.capture.sources import is_realsense
+from depthmark.cli.capture_loop import (
+    CaptureVitals,
+    Destination,
+    Opener,
+    open_camera,
+    open_replay,
+    run_capture,
+)
+from depthmark.cli.engine_loop import EngineVitals, MakeTracker, make_tracker, run_engine
+from depthmark.cli.supervisor import Worker, supervise
+from depthmark.config import Settings
+from depthmark.errors import DepthmarkError
+
+log = logging.getLogger(__name__)
+
+
+def openers(settings: Settings, paced: bool = True) -> list[Opener]:
+    """One for each source that the settings name."""
+    cameras = settings.camera
+    if bool(cameras) == bool(settings.replay):
+        raise DepthmarkError("give either --camera realsense, --camera demo or --replay FILE")
+    if settings.replay:
+        return [partial(open_replay, settings, paced)]
+    for camera in cameras:
+        if camera != "demo" and not is_realsense(camera):
+            raise DepthmarkError(
+                f"camera should be realsense, realsense:SERIAL or demo: {camera!r}"
+            )
+    real = list(filter(is_realsense, cameras))
+    if len(set(cameras)) < len(cameras) or ("realsense" in real and len(real) > 1):
+        raise DepthmarkError("with several cameras, name each once: --camera realsense:SERIAL")
+    if settings.depth_scale or settings.intrinsics:
+        raise DepthmarkError("depth_scale and intrinsics are for files: a camera knows its own")
+    return [partial(open_camera, settings, camera) for camera in cameras]
+
+
+def _engine(settings: Settings, alone: bool, new_tracker: MakeTracker) -> Worker:
+    return Worker(
+        "engine", EngineVitals, run_engine, settings, uuid.uuid4().hex, alone, new_tracker
+    )
+
+
+def run_live(
+    settings: Settings, sources: list[Opener], new_tracker: MakeTracker = make_tracker
+) -> None:
+    engine = _engine(settings, False, new_tracker)
+    run_captures(settings, sources, Destination(engine=engine.vitals), [engine])
+
+
+def run_engine_alone(settings: Settings) -> None:
+    supervise([], [_engine(settings, True, make_tracker)], settings.hang_timeout_s)
+
+
+def run_captures(
+    settings: Settings, sources: list[Opener], destination: Destination, engines: list[Worker]
+) -> None:
+    destination = replace(destination, record=settings.record)
+    captures = [Worker("capture", CaptureVitals, run_capture, s, destination) for s in sources]
+    with new_recording(settings.record) if settings.record else nullcontext():
+        supervise(captures, engines, settings.hang_timeout_s)
+    if settings.record:
+        saved = sum(capture.vitals.saved for capture in captures)
+        if lost := sum(capture.vitals.unrecorded for capture in captures):
+            raise DepthmarkError(
+                f"{settings.record}: {lost} frames were lost, and {saved} recorded"
+            )
+        log.info("%s: %d frames recorded", settings.record, saved)

@@ -1,0 +1,245 @@
+"""The `depthmark` command. Each subcommand imports only what it uses, so that it starts fast."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Context, Option
+
+from depthmark import __version__
+from depthmark.cli import options as o
+from depthmark.cli.console import fail, reporting_errors, start_logging
+from depthmark.endpoints import DEFAULT_PUBLISH
+from depthmark.errors import DepthmarkError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def root(context: Context, version: Annotated[bool, Option("--version")] = False) -> None:
+    """68 facial landmarks, in millimetres, from a depth camera."""
+    if context.invoked_subcommand is None:
+        print(__version__ if version else context.get_help())
+
+
+@app.command()
+def live(
+    context: Context,
+    camera: o.Camera = None,
+    profile: o.Profile = None,
+    replay: o.Replay = None,
+    loop: o.Loop = None,
+    depth_scale: o.DepthScale = None,
+    intrinsics: o.Intrinsics = None,
+    record: o.Record = None,
+    publish: o.Publish = None,
+    keys: o.Keys = None,
+    wait_for_subscriber: o.WaitForSubscriber = None,
+    mode: o.Mode = None,
+    backend: o.Backend = None,
+    max_faces: o.MaxFaces = None,
+    smooth: o.Smooth = None,
+    weights: o.Weights = None,
+    config: o.Config = None,
+) -> None:
+    """Start capture and engine, and publish landmarks."""
+    from depthmark.cli.live import openers, run_live
+
+    settings = o.settings_from(context)
+    run_live(settings, openers(settings))
+
+
+@app.command()
+def capture(
+    context: Context,
+    camera: o.Camera = None,
+    profile: o.Profile = None,
+    replay: o.Replay = None,
+    loop: o.Loop = None,
+    depth_scale: o.DepthScale = None,
+    intrinsics: o.Intrinsics = None,
+    record: o.Record = None,
+    frames: o.Frames = None,
+    keys: o.Keys = None,
+    config: o.Config = None,
+) -> None:
+    """Send frames to a `depthmark engine`."""
+    from depthmark.cli.live import Destination, openers, run_captures
+
+    settings = o.settings_from(context)
+    destination = Destination(endpoint=settings.frames, keys=settings.keys)
+    run_captures(settings, openers(settings), destination, [])
+
+
+@app.command()
+def engine(
+    context: Context,
+    frames: o.Frames = None,
+    publish: o.Publish = None,
+    keys: o.Keys = None,
+    wait_for_subscriber: o.WaitForSubscriber = None,
+    mode: o.Mode = None,
+    backend: o.Backend = None,
+    max_faces: o.MaxFaces = None,
+    smooth: o.Smooth = None,
+    weights: o.Weights = None,
+    config: o.Config = None,
+) -> None:
+    """Take frames from any number of `depthmark capture`s, and publish landmarks."""
+    from depthmark.cli.live import run_engine_alone
+
+    run_engine_alone(o.settings_from(context))
+
+
+@app.command()
+def record(
+    context: Context,
+    record: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    camera: o.Camera = None,
+    profile: o.Profile = None,
+    replay: o.Replay = None,
+    depth_scale: o.DepthScale = None,
+    intrinsics: o.Intrinsics = None,
+    duration_s: Annotated[float | None, Option(min=0, help="Or until Ctrl-C.")] = None,
+    config: o.Config = None,
+) -> None:
+    """Record frames without tracking them."""
+    from depthmark.cli.live import Destination, openers, run_captures
+
+    settings = o.settings_from(context)
+    destination = Destination() if duration_s is None else Destination(duration_s=duration_s)
+    run_captures(settings, openers(settings, paced=False), destination, [])
+
+
+@app.command()
+def track(
+    context: Context,
+    file: Annotated[str, Argument(help="An .npz, .bag or .db3 file, a folder, or demo.")],
+    out: o.Out = None,
+    overwrite: o.Overwrite = False,
+    depth_scale: o.DepthScale = None,
+    intrinsics: o.Intrinsics = None,
+    mode: o.Mode = None,
+    backend: o.Backend = None,
+    max_faces: o.MaxFaces = None,
+    smooth: o.Smooth = None,
+    weights: o.Weights = None,
+    config: o.Config = None,
+) -> None:
+    """Track every frame of a file, as fast as possible, into JSON Lines."""
+    from depthmark.cli.output import write_json_lines
+    from depthmark.cli.results import track_file
+
+    if out and out.exists() and Path(file).exists() and out.samefile(file):
+        raise DepthmarkError(f"{out} is the input: give --out another name")
+    write_json_lines(track_file(file, o.settings_from(context)), out, overwrite)
+
+
+@app.command()
+def subscribe(
+    endpoint: Annotated[str, Argument()] = DEFAULT_PUBLISH,
+    latest: Annotated[bool, Option("--latest", help="Skip to the newest result.")] = False,
+    count: Annotated[int | None, Option(min=1, help="Stop after this many results.")] = None,
+    timeout_s: Annotated[
+        float | None, Option(min=0, help="Stop after this long a silence.")
+    ] = None,
+    keys: o.Keys = None,
+    out: o.Out = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Print an engine's results as JSON Lines."""
+    from depthmark.cli.output import write_json_lines
+    from depthmark.cli.results import subscription
+
+    write_json_lines(subscription(endpoint, latest, keys, count, timeout_s), out, overwrite)
+
+
+@app.command("keys")
+def make_keys(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    clients: Annotated[list[str], Argument(help="A name for each capture and subscriber.")],
+) -> None:
+    """Make the keys that let an engine work across computers. Run it again to add clients."""
+    from depthmark.streaming import keys
+
+    keys.make_keys(folder, clients)
+    for name in (keys.ENGINE, *clients):
+        print(f"{name}: --keys {folder / name}")
+
+
+@app.command()
+def train(
+    head_model: Annotated[Path, Argument(help="The ICT-FaceKit folder.")],
+    out: Annotated[Path, Option(help="The run's folder. A run that is there is resumed.")],
+    only: Annotated[Literal["landmarker", "detector"] | None, Option()] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    renders: Annotated[int | None, Option(min=1, help="Fewer than the full recipe's.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Other than the full recipe's.")] = None,
+    fusion: Annotated[Literal["stacked", "per-map"], Option(help="Of the five maps.")] = "stacked",
+    threads: Annotated[int, Option(min=1)] = min(os.cpu_count() or 1, 8),
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Train the depth networks on rendered heads."""
+    try:
+        from depthmark.training import train as training
+    except ModuleNotFoundError as error:
+        raise DepthmarkError(f"training needs {error.name}: install the [train] extra") from None
+
+    names = [only] if only else list(training.FULL_SIZE)
+    weights = training.train(
+        head_model,
+        out,
+        names,
+        seed=seed,
+        renders=renders,
+        steps=steps,
+        fusion=fusion,
+        threads=threads,
+        overwrite=overwrite,
+    )
+    print(f"Use them with --weights {weights}")
+
+
+@app.command()
+def evaluate(
+    name: Annotated[Literal["synthetic", "response", "kinect", "clips"], Argument()],
+    folder: Annotated[Path, Argument(metavar="DIR", help="The head model, or the data set.")],
+    weights: o.Weights = None,
+) -> None:
+    """Measure accuracy, and print the figures as JSON. See docs/figures.md."""
+    from depthmark.cli.output import print_figures
+    from depthmark.evaluation.yardsticks import evaluate
+
+    print_figures(evaluate(name, folder, weights))
+
+
+@app.command()
+def bench(
+    parts: Annotated[
+        list[str] | None, Argument(help="Any of speed, stream, recording, memory. All by default.")
+    ] = None,
+    peer_python: Annotated[Path | None, Option(help="A Python that has MediaPipe.")] = None,
+    clip: Annotated[str, Option(help="A file that shows one face, with colour.")] = "demo",
+    soak_frames: Annotated[int, Option(min=1000, help="For the memory part.")] = 100_000,
+    weights: o.Weights = None,
+) -> None:
+    """Measure speed, latency and memory, and print the figures as JSON."""
+    from depthmark.cli.bench import run_bench
+    from depthmark.cli.output import print_figures
+
+    print_figures(run_bench(parts, clip, peer_python, soak_frames, weights))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Our matrices are tiny, and OpenBLAS's idle threads would take a core from the networks.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    start_logging()
+    with reporting_errors():
+        try:
+            sys.exit(app(arguments, prog_name="depthmark", standalone_mode=False))
+        except typer.TyperException as error:
+            raise fail(getattr(error, "format_message", error.__str__)()) from None
+        except OSError as error:
+            raise fail(f"{error.filename or 'output'}: {error.strerror or error}") from None

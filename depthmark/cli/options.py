@@ -1,0 +1,50 @@
+"""The options that commands share. One that is not given is None, and leaves the setting alone."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from depthmark.config import Settings, intrinsics_argument, load_settings
+
+Config = Annotated[Path | None, Option(help="A YAML file of settings. Flags win over it.")]
+
+Mode = Annotated[str | None, Option(help="auto or depth.")]
+Backend = Annotated[str | None, Option(help="auto or onnx.")]
+MaxFaces = Annotated[int | None, Option(help="The most faces to follow. 4 by default.")]
+Smooth = Annotated[bool | None, Option("--smooth/--no-smooth", help="On by default.")]
+Weights = Annotated[Path | None, Option(help="A folder of weights from `depthmark train`.")]
+
+Camera = Annotated[
+    list[str] | None, Option(help="realsense, realsense:SERIAL or demo. Repeat it for several.")
+]
+Profile = Annotated[str | None, Option(help="The camera's depth mode, such as 848x480@30.")]
+Replay = Annotated[Path | None, Option(help="An .npz, .bag or .db3 file, or a folder.")]
+Loop = Annotated[bool | None, Option("--loop", help="Replay without end.")]
+DepthScale = Annotated[float | None, Option(help="A file's metres per unit: 0.001 for mm.")]
+Intrinsics = Annotated[str | None, Option(help="An Open3D or RealSense JSON file, or fx,fy,cx,cy.")]
+Record = Annotated[Path | None, Option(help="Also record into this new folder.")]
+
+Publish = Annotated[str | None, Option(help="Where results go. tcp://127.0.0.1:5556 by default.")]
+Frames = Annotated[
+    str | None, Option(help="Where the engine takes frames. tcp://127.0.0.1:5555 by default.")
+]
+Keys = Annotated[
+    Path | None, Option(help="A folder from `depthmark keys`. Needed beyond loopback.")
+]
+WaitForSubscriber = Annotated[
+    bool | None, Option("--wait-for-subscriber", help="Take no frame until someone subscribes.")
+]
+
+Out = Annotated[Path | None, Option(help="Write here instead of to standard output.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def settings_from(context: typer.Context) -> Settings:
+    """From the command's --config, and those of its parameters that are named as settings."""
+    flags = {name: value for name, value in context.params.items() if name in Settings.model_fields}
+    if flags.get("intrinsics"):
+        flags["intrinsics"] = intrinsics_argument(flags["intrinsics"])
+    config = context.params.get("config")
+    return load_settings(Path(config) if config else None, **flags)

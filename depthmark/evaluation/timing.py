@@ -1,0 +1,49 @@
+"""Times a call for each frame. Run as a script by the peer's own Python, it times MediaPipe.
+
+MediaPipe pins NumPy, so it lives in another environment, and this file imports nothing of ours.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+_WARM_UP_CALLS = 15
+
+
+def time_calls(call: Callable[[int], bool], calls: int, period_s: float) -> dict[str, float]:
+    """`call(n)` handles the n-th frame and says whether it found a face."""
+    for number in range(_WARM_UP_CALLS):
+        call(number)
+    times_ms, found, cpu_start_s = [], 0, time.process_time()
+    for number in range(_WARM_UP_CALLS, _WARM_UP_CALLS + calls):
+        start_s = time.perf_counter()
+        found += call(number)
+        elapsed_s = time.perf_counter() - start_s
+        times_ms.append(elapsed_s * 1000)
+        if period_s > elapsed_s:
+            time.sleep(period_s - elapsed_s)
+    return {
+        "mean_ms": float(np.mean(times_ms)),
+        "p99_ms": float(np.percentile(times_ms, 99)),
+        "cpu_ms": (time.process_time() - cpu_start_s) * 1000 / calls,
+        "found": found / calls,
+    }
+
+
+def _time_mediapipe(images_path: str, calls: int, period_s: float) -> dict[str, float]:
+    import mediapipe
+
+    images = np.load(images_path)
+    with mediapipe.solutions.face_mesh.FaceMesh(max_num_faces=1, refine_landmarks=False) as mesh:
+        return time_calls(
+            lambda n: bool(mesh.process(images[n % len(images)]).multi_face_landmarks),
+            calls,
+            period_s,
+        )
+
+
+if __name__ == "__main__":
+    print(json.dumps(_time_mediapipe(sys.argv[1], int(sys.argv[2]), float(sys.argv[3]))))
