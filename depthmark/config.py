@@ -14,6 +14,7 @@ MAX_FACES = 32
 _MAX_FILE_BYTES = 16_384
 _PATH_SETTINGS = ("weights", "record", "keys", "replay", "intrinsics")
 
+_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _AsList = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
 
 
@@ -22,8 +23,8 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    mode: Literal["auto", "depth"] = "auto"
-    backend: Literal["auto", "onnx"] = "auto"
+    mode: Annotated[Literal["auto", "depth"], _AnyCase] = "auto"
+    backend: Annotated[Literal["auto", "onnx"], _AnyCase] = "auto"
     max_faces: int = Field(4, ge=1, le=MAX_FACES)
     smooth: bool = True
     refine: bool = True

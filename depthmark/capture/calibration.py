@@ -1,6 +1,7 @@
 """Intrinsics from the JSON files of Open3D and RealSense."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -59,4 +60,6 @@ def read_calibration(path: Path, depth_shape: tuple[int, ...]) -> Fields:
             return {"K": K}
         # Open3D's is units per metre, RealSense's metres per unit. No unit is above a metre.
         scale = float(values["depth_scale"])
+        if not 0 < scale < math.inf:
+            raise DepthmarkError(f"its depth_scale must be a positive number, not {scale}")
         return {"K": K, "depth_scale": float(f"{1 / scale if scale > 1 else scale:.6g}")}

@@ -49,7 +49,10 @@ class Playback(Source):
         skip = self._skip
         while True:
             count = indices = span_ns = 0
+            self.is_opening = True
+            yield None
             for frame in self._file:
+                self.is_opening = False
                 assert frame.index is not None and frame.timestamp_ns is not None
                 count += 1
                 indices = max(indices, frame.index + 1)

@@ -25,7 +25,8 @@ from depthmark.frame import Frame
 
 log = logging.getLogger(__name__)
 
-_FIRST_FRAME_S, _STALL_S = 2.0, 1.0
+_FIRST_FRAME_S, _STALL_S = 5.0, 1.0
+_SILENT_SPELLS_TO_RESET = 3
 _BACK_OFF_S = (0.1, 0.2, 0.4, 0.8)
 _PARTNER_WAIT_S = 0.008  # for the colour and infrared of the same moment
 _STALE_PARTNER_NS = 10**9
@@ -105,6 +106,8 @@ class RealSenseCamera(Source):
                 cause = "no frames arrive"
                 if index < 0:  # a mode that has worked is kept, but one that never has is not
                     choice += 1
+                if failures % _SILENT_SPELLS_TO_RESET == _SILENT_SPELLS_TO_RESET - 1:
+                    _quietly(self._find().hardware_reset)
             except (RuntimeError, DepthmarkError) as error:
                 cause = " ".join(str(error).split())
                 if attempt == 0 and not self._wait:
@@ -194,6 +197,6 @@ class _Session:
         }
 
 
-def _quietly(release: Callable[[], None]) -> None:
-    with suppress(RuntimeError):  # an unplugged camera refuses even to stop
-        release()
+def _quietly(command: Callable[[], None]) -> None:
+    with suppress(RuntimeError):  # an unplugged camera refuses everything
+        command()

@@ -8,6 +8,7 @@ import numpy as np
 
 from depthmark.capture.calibration import pinhole, read_calibration
 from depthmark.capture.npz import read_npz
+from depthmark.capture.realsense_file import read_realsense_file
 from depthmark.capture.recording import is_recording, read_recording
 from depthmark.capture.source import Fields, FileSource, Reader, Source
 from depthmark.errors import DepthmarkError, blaming
@@ -67,7 +68,7 @@ def is_realsense(name: str) -> bool:
 
 
 def _reader(path: Path) -> Reader:
-    # The last two are imported late, because OpenCV is slow to load.
+    # PNGs need OpenCV, which is slow to load, so their reader is imported late.
     size_bytes, suffix = path.stat().st_size, path.suffix.lower()
     if path.is_dir():
         if is_recording(path):
@@ -80,8 +81,6 @@ def _reader(path: Path) -> Reader:
     if suffix == ".npz":
         return read_npz
     if suffix in (".bag", ".db3"):
-        from depthmark.capture.realsense_file import read_realsense_file
-
         return read_realsense_file
     raise DepthmarkError("expected an .npz, .bag or .db3 file, a recording or a folder of PNGs")
 

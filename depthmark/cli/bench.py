@@ -1,6 +1,7 @@
 """`depthmark bench`. All parts but speed time the live system's real processes and sockets."""
 
 import multiprocessing
+import os
 import platform
 import socket
 import statistics
@@ -65,6 +66,7 @@ def _free_endpoint() -> str:
 
 
 def _serve(settings: Settings, clip: str, rate_hz: float | None) -> None:
+    os.dup2(2, 1)  # standard output is for the figures, so the status line goes beside the errors
     with reporting_errors():
         run_live(settings, [partial(_BenchCamera, clip, rate_hz)])
 
@@ -125,7 +127,7 @@ def _start_s(weights: Path | None) -> float:
     command += ["--weights", str(weights)] if weights else []
     with Subscriber(endpoint) as subscriber:
         start_s = time.monotonic()
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as live:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as live:
             try:
                 next(_results(subscriber))
                 return time.monotonic() - start_s

@@ -11,6 +11,7 @@ from depthmark.capture.playback import Playback
 from depthmark.capture.recorder import Recorder
 from depthmark.capture.source import POLL_S, Source
 from depthmark.capture.sources import is_realsense, open_source
+from depthmark.cli.console import say
 from depthmark.cli.engine_loop import EngineVitals
 from depthmark.cli.supervisor import Vitals
 from depthmark.config import Settings
@@ -81,6 +82,9 @@ def run_capture(vitals: CaptureVitals, opener: Opener, destination: Destination)
         if destination.record:
             recorder = Recorder(destination.record, vitals)
             stack.callback(recorder.close)
+        if destination.engine is None and not vitals.restarts:
+            places = filter(None, (endpoint, destination.record))
+            say(f"{source.name} -> {', '.join(map(str, places))}")
         _stream(vitals, source, sender, recorder, destination.duration_s)
         vitals.beat(_OPENING_S)
     vitals.finished = True

@@ -1,38 +1,50 @@
-"""What the commands say on standard error: notes, errors and the status line."""
+"""What the commands say: the status line on standard output, the rest on standard error."""
 
 import logging
 import shutil
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TextIO
 
 from depthmark.errors import DepthmarkError
 
 BAD_INPUT = 2
 
 
-def _line_start() -> str:
-    """On a terminal, wipes the status line."""
-    return f"\r{' ' * (shutil.get_terminal_size().columns - 1)}\r" if sys.stderr.isatty() else ""
+def _wipe(stream: TextIO) -> str:
+    """On a terminal, clears the status line."""
+    return f"\r{' ' * (shutil.get_terminal_size().columns - 1)}\r" if stream.isatty() else ""
 
 
 def start_logging() -> None:
-    logging.basicConfig(format=f"{_line_start()}depthmark: %(message)s")
-    logging.getLogger("depthmark").setLevel(logging.INFO)
+    logging.basicConfig(format=f"{_wipe(sys.stderr)}depthmark: %(message)s")
 
 
-def show_status(line: str) -> None:
-    with suppress(OSError):  # a closed terminal must not stop the stream
-        if sys.stderr.isatty():
-            sys.stderr.write(_line_start() + line[: shutil.get_terminal_size().columns - 1])
-        else:
-            sys.stderr.write(line + "\n")
-        sys.stderr.flush()
+def say(line: str, end: str = "\n") -> None:
+    with suppress(OSError, UnicodeError):  # a closed terminal must not stop the stream
+        print(_wipe(sys.stdout) + line, end=end, flush=True)
+
+
+class StatusLine:
+    """Written from a thread, since a paused terminal blocks whoever writes to it."""
+
+    def __init__(self) -> None:
+        self.overwrites = sys.stdout.isatty()
+        self._writer: threading.Thread | None = None
+
+    def show(self, line: str) -> None:
+        if self._writer is None or not self._writer.is_alive():
+            width = shutil.get_terminal_size().columns - 1
+            arguments = (line[:width], "") if self.overwrites else (line,)
+            self._writer = threading.Thread(target=say, args=arguments, daemon=True)
+            self._writer.start()
 
 
 def fail(message: object) -> SystemExit:
     text = "".join(c if c.isprintable() else " " for c in str(message))
-    print(f"{_line_start()}depthmark: error: {text}", file=sys.stderr)
+    print(f"{_wipe(sys.stderr)}depthmark: error: {text}", file=sys.stderr)
     return SystemExit(BAD_INPUT)
 
 

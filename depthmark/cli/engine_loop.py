@@ -2,13 +2,13 @@
 
 import ctypes
 import logging
-import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from depthmark.cli.console import show_status
+from depthmark.cli.console import StatusLine, say
 from depthmark.cli.meter import Meter, status_line
 from depthmark.cli.supervisor import Vitals
 from depthmark.config import Settings
@@ -77,6 +77,7 @@ class _Loop:
         self._vitals, self._settings, self._alone = vitals, settings, alone
         self._tracker, self._receiver, self._publisher = tracker, receiver, publisher
         self._meter = Meter(tracker.run_id)
+        self._line = StatusLine()
         self._status_due_s = 0.0
         self._line_due_s = time.monotonic() + 2 * _STATUS_EVERY_S
         self._warning_due_s = 0.0
@@ -94,17 +95,16 @@ class _Loop:
             if delivery is not None and not self._meter.is_repeat(delivery):
                 self._process(delivery)
         status = self._meter.status(self._receiver.count_disconnects())
+        self._publisher.publish_status(replace(status, state="stopped"))
         if status.sources:
-            show_status(status_line(status) + "\n" * sys.stderr.isatty())
-        status.state = "stopped"
-        self._publisher.publish_status(status)
+            say(status_line(status))
 
     def _await_subscriber(self) -> None:
         wait = self._settings.wait_for_subscriber
         if not self._vitals.ready:
             frames = f"taking frames on {self._receiver.endpoint}, " * self._alone
             waiting = "; waiting for a subscriber" * wait
-            log.info("%spublishing on %s%s", frames, self._publisher.endpoint, waiting)
+            say(f"{frames}publishing on {self._publisher.endpoint}{waiting}")
         # After a restart, those who were subscribed need a moment to reconnect.
         patience_s = _RECONNECT_S if self._vitals.ready else float("inf") if wait else 0.0
         deadline_s = time.monotonic() + patience_s
@@ -151,5 +151,5 @@ class _Loop:
         status = self._meter.status(self._receiver.count_disconnects())
         self._publisher.publish_status(status)
         if now_s >= self._line_due_s:
-            self._line_due_s = now_s + (0 if sys.stderr.isatty() else _LOGGED_STATUS_EVERY_S)
-            show_status(status_line(status))
+            self._line_due_s = now_s + (0 if self._line.overwrites else _LOGGED_STATUS_EVERY_S)
+            self._line.show(status_line(status))

@@ -1,6 +1,5 @@
 """Puts capture and engine processes together, as each command needs them."""
 
-import logging
 import uuid
 from contextlib import nullcontext
 from dataclasses import replace
@@ -16,12 +15,11 @@ from depthmark.cli.capture_loop import (
     open_replay,
     run_capture,
 )
+from depthmark.cli.console import say
 from depthmark.cli.engine_loop import EngineVitals, MakeTracker, make_tracker, run_engine
 from depthmark.cli.supervisor import Worker, supervise
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
-
-log = logging.getLogger(__name__)
 
 
 def openers(settings: Settings, paced: bool = True) -> list[Opener]:
@@ -74,4 +72,4 @@ def run_captures(
             raise DepthmarkError(
                 f"{settings.record}: {lost} frames were lost, and {saved} recorded"
             )
-        log.info("%s: %d frames recorded", settings.record, saved)
+        say(f"{settings.record}: {saved} frames recorded")

@@ -4,6 +4,7 @@ import errno
 import ipaddress
 import re
 import uuid
+import weakref
 from pathlib import Path
 
 import zmq
@@ -114,6 +115,8 @@ class Server:
     def close(self) -> None:
         if self._authenticator:
             self._authenticator.stop()
+        for socket in self._sockets:
+            socket.monitor(None, 0)  # an event for a closed monitor would block the flush
         self._context.destroy()  # each socket still gets its linger time to flush
 
 
@@ -145,6 +148,7 @@ class Link:
         self._is_admitted = False
         self.socket = _socket(self._context, self._kind, self.endpoint, self._options)
         self.monitor = Monitor(self.socket, zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        self._release = weakref.finalize(self, _close_in_order, self.socket, self.monitor)
         if self._keys:
             socket = self.socket
             socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = self._keys
@@ -170,6 +174,10 @@ class Link:
         self._open()
 
     def close(self) -> None:
-        self.socket.monitor(None, 0)
-        self.monitor.socket.close()
-        self.socket.close()
+        self._release()
+
+
+def _close_in_order(socket: zmq.Socket, monitor: Monitor) -> None:
+    socket.monitor(None, 0)  # an event for a closed monitor would block ZeroMQ's I/O thread
+    monitor.socket.close()
+    socket.close()

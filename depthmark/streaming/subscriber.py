@@ -66,12 +66,17 @@ class Subscriber:
 
     @property
     def status(self) -> Status | None:
-        """The engine's newest status, or None if it has been silent for two seconds."""
+        """The engine's newest status, or None if the engine is gone or silent."""
         if (data := self._receive(self._statuses, 0)) is not None:
             try:
                 self._status, self._status_at_s = wire.decode_status(data), time.monotonic()
             except DepthmarkError as error:
                 self._reject(error)
+            # It may have waited long to be read, while the engine died.
+            if self._statuses.breaks()[1]:
+                self._statuses.reopen()
+                if self._status and self._status.state != "stopped":
+                    self._status = None
         return self._status if time.monotonic() - self._status_at_s < _STATUS_LIFE_S else None
 
     def _receive(self, link: Link, wait_s: float) -> bytes | None:
@@ -103,9 +108,8 @@ class Subscriber:
         return iter(self.recv, None)
 
     def close(self) -> None:
-        for link in (self._results, self._statuses):
-            if not link.socket.closed:
-                link.close()
+        self._results.close()
+        self._statuses.close()
 
     def __enter__(self) -> "Subscriber":
         return self
