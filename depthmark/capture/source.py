@@ -51,8 +51,10 @@ class Source(ABC):
 class FileSource(Source):
     """Every frame of a file or folder, one in memory at a time. Bad input fails as it opens."""
 
-    def __init__(self, path: Path, read: Reader, complete: Callable[[Fields], Fields]) -> None:
-        super().__init__(path.resolve().name.encode(errors="replace").decode(), live=False)
+    def __init__(
+        self, name: str, path: Path, read: Reader, complete: Callable[[Fields], Fields]
+    ) -> None:
+        super().__init__(name.encode(errors="replace").decode(), live=False)
         self._path, self._read, self._complete = path, read, complete
         with closing(self._frames()) as frames:
             if next(frames, None) is None:

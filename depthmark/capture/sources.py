@@ -52,9 +52,9 @@ def open_source(
             fields["depth_scale"] = depth_scale
         if missing := [need for name, need in _NEEDS.items() if name not in fields]:
             raise DepthmarkError("it does not give " + ", nor ".join(missing))
-        return fields | ({"source": "demo"} if source == "demo" else {})
+        return fields
 
-    return FileSource(path, read, complete)
+    return FileSource("demo" if source == "demo" else path.resolve().name, path, read, complete)
 
 
 _NEEDS = {

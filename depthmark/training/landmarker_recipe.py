@@ -1,5 +1,6 @@
 """How the landmarker learns: crops as the tracker would take them, and the losses."""
 
+import cv2
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -19,7 +20,7 @@ _TRACKED_ERROR = np.array([5, 5, 6, 0.09, 0.055])
 _DETECTED_ERROR = np.array([14, 14, 24, 0.4, 0.13])
 _DETECTED_SHARE = 0.25
 _UPSIDE_DOWN_SHARE = 0.015  # of the faces
-_JUNK_SHARE = 0.3  # of the decoys
+_ALTERED_SHARE = 0.7  # of the decoys
 
 MIRRORED_POINTS = np.r_[
     16:-1:-1, 26:16:-1, 27:31, 35:30:-1, 45:41:-1, 47, 46, 39:35:-1, 41, 40,
@@ -30,18 +31,27 @@ _MIRRORED_EXPRESSIONS = [
 ]
 
 
-def _junk(rng: Generator, decoy: np.ndarray, distance_mm: float) -> np.ndarray:
-    """Rough terrain, foliage or plain noise, on the decoy or in its place."""
-    kept = rng.random() < 0.5
-    depth_mm = decoy * MM_PER_UNIT if kept else np.full(decoy.shape, distance_mm)
-    seen = depth_mm > 0
+def _melted(rng: Generator, decoy: np.ndarray) -> np.ndarray:
+    """Decoys are built from solids. Left so, they teach that whatever looks organic is a face."""
+    grain_px = log_uniform(rng, 4, 16)
+    reach_px = grain_px * rng.uniform(0.2, 1)
+    rows, columns = (
+        axis + smooth_noise(rng, decoy.shape, grain_px) * np.float32(reach_px)
+        for axis in np.indices(decoy.shape, np.float32)
+    )
+    depth_mm = cv2.remap(decoy, columns, rows, cv2.INTER_NEAREST) * MM_PER_UNIT
+    for grain_px in (log_uniform(rng, 2, 5), log_uniform(rng, 5, 16)):
+        bumps_mm = smooth_noise(rng, decoy.shape, grain_px) * grain_px * rng.uniform(0, 1.8)
+        depth_mm += bumps_mm * (depth_mm > 0)
+    return depth_mm
+
+
+def _terrain(rng: Generator, shape: tuple[int, ...], distance_mm: float) -> np.ndarray:
+    """Bedding, foliage or plain noise."""
+    depth_mm = np.full(shape, distance_mm)
     for _ in range(rng.integers(1, 4)):
-        grain_px = log_uniform(rng, 0.3, 12)
-        depth_mm += smooth_noise(rng, decoy.shape, grain_px) * log_uniform(
-            rng, 3, 40 if kept else 400
-        )
-    seen &= smooth_noise(rng, decoy.shape, log_uniform(rng, 0.3, 12)) < rng.uniform(-2, 5)
-    return (depth_mm * seen / MM_PER_UNIT).clip(0, 65535).astype(np.uint16)
+        depth_mm += smooth_noise(rng, shape, log_uniform(rng, 0.3, 20)) * log_uniform(rng, 3, 300)
+    return depth_mm * (smooth_noise(rng, shape, log_uniform(rng, 0.3, 20)) < rng.uniform(-2, 5))
 
 
 def _example(sample: np.void, rng: Generator) -> dict[str, np.ndarray]:
@@ -50,8 +60,12 @@ def _example(sample: np.void, rng: Generator) -> dict[str, np.ndarray]:
     error = rng.standard_normal(5) * (_DETECTED_ERROR if rough else _TRACKED_ERROR)
     if present and rng.random() < _UPSIDE_DOWN_SHARE:  # better no face than a wrong one
         present, error[3] = False, np.radians(rng.uniform(120, 240))
-    elif not present and rng.random() < _JUNK_SHARE:
-        depth = _junk(rng, depth, sample["centre_mm"][2])
+    elif not present and rng.random() < _ALTERED_SHARE:
+        melt = rng.random() < 0.75
+        depth_mm = (
+            _melted(rng, depth) if melt else _terrain(rng, depth.shape, sample["centre_mm"][2])
+        )
+        depth = (depth_mm / MM_PER_UNIT).clip(0, 65535).astype(np.uint16)
     centre_mm, rotation, size = sample["centre_mm"], sample["rotation"], sample["size"]
     right, down, _ = look_at(centre_mm, rotation[:, 1].copy(), size).rotation
     view = look_at(
@@ -112,7 +126,7 @@ def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         # Laplace-like in the distance. The 1.6 is the mean length of a unit Gaussian in 3D.
         + 0.5 * on_faces(spread / 1.6 + estimate.log_sigma)
         + on_faces(cross_entropy(estimate.visible_logit, batch["visible"], reduction="none"))
-        + 2 * presence
+        + 3 * presence
         + 6 * axes_error
         + 5 * on_faces((estimate.log_size - batch["log_size"]).abs())
         + 0.05 * on_faces(distance("origin", "origin"))

@@ -1,0 +1,144 @@
+"""What several test files share."""
+
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from hypothesis import strategies as st
+
+from depthmark.capture.sources import DEMO_CLIP
+
+ROOT = Path(__file__).parent.parent
+DEMO = dict(np.load(DEMO_CLIP))
+DEPTHMARK = [sys.executable, "-m", "depthmark"]
+STARTING_S = 90  # generous, since a first start compiles
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and permissions")
+
+
+def shared_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/data/{name}")
+    return path
+
+
+def free_endpoint():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+def save_clip(path, frames=5, **changes):
+    """The start of the demo. A change of None leaves that array out."""
+    arrays = {"depth": DEMO["depth"][:frames], "depth_scale": 0.001, "K": DEMO["K"]} | changes
+    np.savez(path, **{name: value for name, value in arrays.items() if value is not None})
+    return path
+
+
+def run(*arguments):
+    command = [*DEPTHMARK, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
+
+
+def assert_one_line_error(done, *words):
+    errors = done.stderr.splitlines()
+    assert done.returncode == 2, done.stderr
+    assert len(errors) == 1, done.stderr
+    for word in words:
+        assert str(word) in errors[0]
+
+
+def error_mm(face, true_mm):
+    return np.linalg.norm(face.points_mm - true_mm, axis=1).mean()
+
+
+def wait_until(condition, timeout_s):
+    deadline_s = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline_s, f"nothing within {timeout_s} s"
+        time.sleep(0.02)
+    return value
+
+
+def take(subscriber, count, first_s=STARTING_S):
+    results = []
+    for timeout_s in itertools.islice(itertools.chain([first_s], itertools.repeat(10)), count):
+        results.append(subscriber.recv(timeout_s))
+        assert results[-1] is not None, f"only {len(results) - 1} of {count} results"
+    return results
+
+
+def fresh_result(subscriber, timeout_s):
+    """The first result with a face that was captured after this call."""
+    now_ns, deadline_s = time.time_ns(), time.monotonic() + timeout_s
+    while result := subscriber.recv(max(deadline_s - time.monotonic(), 0)):
+        if result.timestamp_ns > now_ns and result.faces:
+            return result
+    raise AssertionError(f"no fresh result within {timeout_s} s")
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Started:
+    """A command in the background, in a process group of its own."""
+
+    def __init__(self, command, log):
+        self._log = log
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                list(map(str, command)), stdout=output, stderr=output, start_new_session=True
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def family(self):
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
+
+    def worker(self, name):
+        """The engine is the worker that listens."""
+        for process in self.family()[1:]:
+            listens = any(c.status == psutil.CONN_LISTEN for c in process.net_connections())
+            if "spawn_main" in " ".join(process.cmdline()) and listens == (name == "engine"):
+                return process
+        raise AssertionError(f"no {name} process")
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(20)
+
+    def kill_all(self):
+        if os.name == "posix":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.kill()
+        self.process.wait()
+
+
+damage = st.tuples(
+    st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), max_size=4),
+    st.none() | st.integers(0, 10**6),
+)
+
+
+def damaged(data, edits, cut):
+    data = bytearray(data)
+    for place, value in edits:
+        data[place % len(data)] = value
+    return bytes(data if cut is None else data[: cut % len(data)])

@@ -1,0 +1,173 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import DEMO, assert_one_line_error, run, shared_data
+
+from depthmark import Frame, Tracker
+from depthmark.geometry import intrinsics
+from depthmark.models.spec import EXPRESSIONS
+from depthmark.training import landmarker_recipe, loop
+from depthmark.training.canvas import Canvas, Material
+from depthmark.training.detector_recipe import detector_recipe
+from depthmark.training.head_model import load_head_model
+from depthmark.training.person import PersonRenderer
+from depthmark.training.renders import render_tile, render_window
+from depthmark.training.sensor import measure, random_sensor
+
+
+@pytest.fixture(scope="module")
+def egg(tmp_path_factory):
+    """A stand-in for the head model, laid out both as its authors do and as one .npz."""
+    folder = tmp_path_factory.mktemp("egg")
+    (meshes := folder / "ICT-FaceKit" / "FaceXModel").mkdir(parents=True)
+    up, around = np.meshgrid(np.linspace(-1.5, 1.5, 24), np.linspace(-3.1, 3.1, 32), indexing="ij")
+    unit = np.stack([np.cos(up) * np.sin(around), np.sin(up), np.cos(up) * np.cos(around)], axis=-1)
+    neutral = (unit.reshape(-1, 3) * (8, 12, 11)).round(4)
+    index = np.arange(len(neutral)).reshape(24, 32)
+    quads = np.stack([index[:-1, :-1], index[:-1, 1:], index[1:, 1:], index[1:, :-1]], -1).reshape(
+        -1, 4
+    )
+    names = [n.replace("Left", "_L").replace("Right", "_R") for n in EXPRESSIONS]
+    names = [{"jaw_L": "jawLeft"}.get(name, name) for name in [*names, "eyeLookUp_L"]]
+    shifts = np.random.default_rng(0).normal(0, 0.1, (3 + len(names), len(neutral), 3)).round(4)
+    landmarks = index[7:16, 12:20].ravel()[:68]
+
+    def write(name, vertices, more=""):
+        (meshes / f"{name}.obj").write_text(
+            "".join(f"v {x} {y} {z}\n" for x, y, z in vertices) + more
+        )
+
+    faces = ["f " + " ".join(f"{v + 1}/1/1" for v in quad) for quad in quads]
+    lines = [
+        "vt 0 0",
+        "vn 0 0 1",
+        "",
+        "usemtl M_Face",
+        *faces[:-9],
+        "usemtl M_EyeLashes",
+        *faces[-9:],
+    ]
+    write("generic_neutral_mesh", neutral, "\n".join(lines))
+    for name, shift in zip(
+        ["identity000", "identity001", "identity002", *names], shifts, strict=True
+    ):
+        write(name, neutral + shift)
+    listing = {"expressions": names, "idx_to_landmark_verts": landmarks.tolist()}
+    (meshes / "vertex_indices.json").write_text(json.dumps(listing))
+    triangles = quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
+    np.savez(
+        folder / "ict_facekit.npz",
+        neutral=neutral.astype(np.float32),
+        identity=shifts[:3],
+        expression=shifts[3:],
+        expression_names=names,
+        triangles=triangles,
+        triangle_material=(np.arange(len(triangles)) >= len(triangles) - 18).astype(int),
+        material_names=["M_Face", "M_EyeLashes"],
+        landmark_vertices=landmarks,
+    )
+    return folder
+
+
+def test_the_authors_folder_and_the_npz_give_one_model(egg):
+    from_npz, from_folder = load_head_model(egg), load_head_model(egg / "ICT-FaceKit")
+    assert from_npz.neutral[:, 2].min() == pytest.approx(-110, abs=1)
+    for name, values in vars(from_npz).items():
+        assert np.allclose(getattr(from_folder, name), values, atol=1e-3), name
+
+
+def test_the_canvas_draws_true_depth_and_hides_what_is_behind():
+    canvas = Canvas(intrinsics(200, 50, 50), 101, 101)
+    canvas.plane(np.array([0, 0, 900.0]), np.array([0.5, 0, 1]))
+    canvas.solid(np.eye(4), (0, 0, 500), (40, 40, 40), Material.OBJECT)
+    assert canvas.depth_mm[50, 50] == pytest.approx(460, abs=0.5)
+    assert canvas.depth_mm[50, 100] == pytest.approx(900 / 1.125)
+    points_mm = np.array([[0, 0, 900], [120, 0, 840], [900, 0, 450.0]]) - (0, 0, 0.5)
+    assert canvas.sees(points_mm).tolist() == [False, True, False]
+
+
+def test_every_sensor_adds_noise_but_no_bias():
+    canvas, kinds = Canvas(intrinsics(250, 32, 32), 64, 64), set()
+    canvas.plane(np.array([0, 0, 800.0]), np.array([0, 0, 1.0]))
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        depth_mm = measure(canvas, sensor := random_sensor(rng), rng)
+        kinds.add(sensor.kind)
+        assert depth_mm[depth_mm > 0].mean() == pytest.approx(800, abs=0.7)
+        assert 0 < depth_mm[depth_mm > 0].std() < 5
+    assert kinds == {"structured", "flight", "stereo", "scanner"}
+
+
+def test_rendered_labels_lie_on_the_rendered_skin_also_when_mirrored():
+    people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
+    rng = np.random.default_rng(1)
+    samples = [s[()] for s in (render_window(people, rng) for _ in range(60)) if s["present"]]
+    batch = {name: v.numpy() for name, v in landmarker_recipe.make_batch(samples, rng).items()}
+    for half in (slice(0, None, 2), slice(1, None, 2)):
+        points, crops = batch["points"][half], batch["crop"][half]
+        columns, rows = (
+            (points[..., :2] / 3 + 31.5).round().astype(int).clip(0, 63).transpose(2, 0, 1)
+        )
+        under = crops[np.arange(len(crops))[:, None], 0, rows, columns]
+        assert np.median(np.abs(under - points[..., 2])[batch["visible"][half] > 0]) < 2.5
+        for right, left in ((0, 16), (17, 26), (31, 35), (36, 45), (41, 46), (48, 54), (60, 64)):
+            assert (
+                ((points[:, left] - points[:, right]) * batch["axes"][half][:, 0]).sum(1) > 0
+            ).all()
+
+
+def test_mirroring_swaps_each_landmark_with_its_twin():
+    points_mm = load_head_model(shared_data("ict-facekit")).neutral[:68]
+    assert np.allclose(
+        points_mm[landmarker_recipe.MIRRORED_POINTS] * (-1, 1, 1), points_mm, atol=0.1
+    )
+
+
+def test_a_resumed_run_equals_an_unbroken_one(egg, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_CHECKPOINT_STEPS", 4)
+    people, rng = PersonRenderer(load_head_model(egg)), np.random.default_rng(0)
+    shards = [np.stack([render_tile(people, rng) for _ in range(20)])]
+    torch.set_num_threads(1)
+
+    def fit(name, interrupt_at=None):
+        torch.manual_seed(0)
+        recipe, calls = detector_recipe(), []
+
+        def make_batch(*arguments):
+            calls.append(1)
+            if len(calls) == interrupt_at:
+                raise KeyboardInterrupt
+            return recipe.make_batch(*arguments)
+
+        loop.fit(replace(recipe, make_batch=make_batch), shards, shards, tmp_path / name, 10, 0)
+        return recipe.network.state_dict(), len(calls)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit("broken", interrupt_at=7)
+    (resumed, resumed_calls), (unbroken, unbroken_calls) = fit("broken"), fit("unbroken")
+    assert resumed_calls == unbroken_calls - 4
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+    curve = [
+        json.loads(line)["training_loss"]
+        for line in (tmp_path / "unbroken.jsonl").read_text().splitlines()
+    ]
+    assert curve[-1] < curve[0]
+
+
+def test_train_makes_weights_that_the_tracker_loads(egg, tmp_path):
+    command = ["train", egg / "ICT-FaceKit", "--out", tmp_path, "--renders", 20, "--steps", 2]
+    done = run(*command)
+    assert done.returncode == 0, done.stderr
+    assert "2/2" in done.stderr, "the progress bar"
+    tracker = Tracker(weights=tmp_path / "weights")
+    assert tracker.weights_hash != Tracker().weights_hash
+    assert (
+        tracker.process(Frame(depth=DEMO["depth"][0], depth_scale=0.001, K=DEMO["K"])).faces == []
+    )
+    assert b"site-packages" not in (tmp_path / "weights" / "landmarker.onnx").read_bytes()
+    assert_one_line_error(run(*command), "--overwrite")
+    assert_one_line_error(run(*command, "--seed", 1, "--overwrite"), "another --out")
+    assert_one_line_error(run("train", tmp_path / "none", "--out", tmp_path), "none", "ICT-FaceKit")

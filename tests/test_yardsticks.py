@@ -1,0 +1,92 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import assert_one_line_error, run, shared_data
+
+from depthmark import Frame, Pose
+from depthmark.evaluation import rendered
+from depthmark.evaluation.clips import score_orbit
+from depthmark.geometry import intrinsics, rigid_transform, rotation_from_angles
+from depthmark.training.head_model import load_head_model
+from depthmark.training.person import PersonRenderer
+
+
+def figures(*arguments):
+    done = run(*arguments)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_slide_surface_and_pose_of_a_tracker_with_known_errors():
+    frame = Frame(depth=np.full((99, 99), 500), depth_scale=0.001, K=intrinsics(300, 49, 49))
+    points_mm = np.column_stack([np.random.default_rng(0).uniform(-30, 30, (68, 2)), [503] * 68])
+    cameras = [rigid_transform(rotation_from_angles(0, 0, 25 * n), [n, 0, 0]) for n in range(4)]
+    faces = (
+        SimpleNamespace(
+            points_mm=(points_mm + (2 * sign, 0, 0)) @ camera[:3, :3].T + camera[:3, 3],
+            visible=np.ones(68, bool),
+            pose=Pose.from_matrix(
+                camera @ rigid_transform(rotation_from_angles(5 * sign, 0, 0), 0)
+            ),
+        )
+        for sign, camera in zip((1, -1, 1, -1), cameras, strict=True)
+    )
+    tracker = SimpleNamespace(process=lambda _: SimpleNamespace(faces=[next(faces)]))
+    scores = score_orbit([frame] * 4, np.linalg.inv(cameras), tracker)
+    assert [scores[name] for name in ("slide_mm", "surface_mm", "pose_deg")] == pytest.approx(
+        [2, 3, 5]
+    )
+
+
+def test_real_clips():
+    scores = figures("evaluate", "clips", shared_data("clips"))
+    assert scores["found"] >= 88
+    assert scores["slide_mm"] <= min(1.8, scores["global_stage"]["slide_mm"])
+    assert scores["surface_mm"] <= 1.5
+    faces = scores["faces_in_each_frame"]
+    assert faces["d435-no-face.npz"] == {"0": 6}
+    assert (faces["kinect1-face.npz"], faces["still-glasses.npz"]) == ({"1": 3}, {"1": 8})
+
+
+def test_real_kinect_stills():
+    scores = figures("evaluate", "kinect", shared_data("kinect-faces"))
+    assert scores["found"] >= 0.95
+    assert scores["error_mm"] <= min(4.0, scores["global_stage"]["error_mm"])
+
+
+def test_response():
+    scores = figures("evaluate", "response", shared_data("ict-facekit"))
+    for span in ("eye_corners", "mouth_width", "mouth_opening"):
+        assert 0.85 <= scores[f"{span}_slope"] <= 1.1
+
+
+def test_the_synthetic_set_has_not_changed():
+    """It shares the training renderer, so a change there could ease it unnoticed."""
+    people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
+    first = list(rendered.renders(people, rendered.SYNTHETIC_SEED, 4))
+    seen = [
+        (*r.truth.points_mm[30], r.visible.sum(), 100 * (r.frame.depth > 0).mean()) for r in first
+    ]
+    expected = [
+        (225.6, 294.2, 1338.3, 63, 99.7),
+        (-26.2, 115.5, 567.9, 62, 16.1),
+        (276.0, -98.3, 869.7, 34, 20.6),
+        (-234.1, -11.6, 723.2, 58, 17.6),
+    ]
+    assert np.allclose(seen, expected, atol=0.2)
+
+
+def test_a_missing_data_set_gets_one_line(tmp_path):
+    for name, words in [
+        ("kinect", "labels.json"),
+        ("clips", "mannequin"),
+        ("synthetic", "FaceKit"),
+    ]:
+        assert_one_line_error(run("evaluate", name, tmp_path), tmp_path, words)
+
+
+def test_bench_measures_the_real_processes():
+    memory = figures("bench", "memory", "--soak-frames", 1000)["memory"]
+    assert memory["engine_mb_after_frames"]["1000"] > memory["capture_mb_after_frames"]["1000"] > 10
