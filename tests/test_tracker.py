@@ -11,6 +11,7 @@ from helpers import DEMO, error_mm
 
 import depthmark
 from depthmark import DepthmarkError, Frame, Tracker
+from depthmark.training.sensor import smooth_noise
 
 TRUTH_MM = DEMO["true_points_mm"]
 
@@ -139,6 +140,19 @@ def test_holes_walls_and_noise_have_no_face(depth):
     assert tracker.process(demo_frame(depth=depth)).faces == []
     assert len(tracker.process(demo_frame()).faces) == 1
     assert tracker.process(demo_frame(depth=depth)).faces == []
+
+
+def test_lumpy_things_have_no_face():
+    tracker, with_faces = Tracker(), 0
+    rows, columns = np.mgrid[:240, :424]
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        radius_px = rng.uniform(35, 65) + 5 * smooth_noise(rng, (240, 424), 12)
+        bulge_px = np.sqrt((radius_px**2 - (rows - 120) ** 2 - (columns - 212) ** 2).clip(0))
+        depth_mm = (650 - 1.8 * bulge_px + 3 * smooth_noise(rng, (240, 424), 5)) * (bulge_px > 0)
+        tracker.reset()
+        with_faces += bool(tracker.process(demo_frame(depth=depth_mm)).faces)
+    assert with_faces <= 1
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (17, 9)])

@@ -102,7 +102,9 @@ class Worker:
 
     def end(self, grace_s: float) -> None:
         if self._process is not None and self._process.pid is not None:
-            self._process.join(0 if self.vitals.patience_s == _STARTING_S else grace_s)
+            if grace_s and self.vitals.patience_s != _STARTING_S:
+                self._process.join(grace_s)
+                self._process.join(self.vitals.patience_s)  # it may be flushing to a slow disk
             self._process.kill()
             self._process.join()
 

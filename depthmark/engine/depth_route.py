@@ -19,6 +19,7 @@ _HOPELESS_SCORE = 0.02
 
 class Measurement(NamedTuple):
     score: float
+    doubt_mm: float  # the median sigma, on a head of average size
     points_mm: np.ndarray  # (68, 3)
     sigma_mm: np.ndarray  # (68,)
     visible: np.ndarray  # (68,)
@@ -58,10 +59,12 @@ class DepthRoute:
         size = min(max(view.size * math.exp(log_size), _SIZE_LIMITS[0]), _SIZE_LIMITS[1])
         next_view = look_at(centre_mm, pose[:3, 1].copy(), size)
         score = 0.5 + 0.5 * math.tanh(output["presence_logit"].item() / 2)
+        sigma = np.exp(output["log_sigma"][0])
         return Measurement(
+            doubt_mm=sorted(sigma.tolist())[len(sigma) // 2],
             score=score if centre_mm[2] > _NEAREST_MM else 0.0,
             points_mm=points_mm,
-            sigma_mm=np.exp(output["log_sigma"][0]) * view.size,
+            sigma_mm=sigma * view.size,
             visible=output["visible_logit"][0] > 0,
             pose=pose,
             expression=output["expression"][0],

@@ -11,7 +11,11 @@ from depthmark.engine.crop import CAMERA_DOWN, look_at
 from depthmark.engine.depth_route import DepthRoute, Measurement
 from depthmark.engine.finder import propose_faces
 
-_SCORE_TO_START, _SCORE_TO_KEEP = 0.9, 0.5
+# Re-centring seeks out the most face-like view of anything, so presence alone lets lumps through.
+# The network's doubt about the points does not. A followed face may fall short for a while.
+_SCORE_TO_START, _SCORE_TO_KEEP = 0.99, 0.5
+_DOUBT_TO_START_MM, _DOUBT_TO_KEEP_MM = 4.0, 7.0
+_MOST_DOUBTFUL_FRAMES = 30
 _TRACKING_PASSES, _STARTING_PASSES = range(1, 4), range(2, 5)
 # Counted in frames, not seconds, so that no clock can change what is found.
 _SEARCH_EVERY_FRAMES = 8
@@ -27,6 +31,19 @@ class Track:
     latest: Measurement
     reported: Measurement | None = None  # the last frame's, after smoothing
     missed_frames: int = 0
+    doubtful_frames: int = 0
+
+    def accepts(self, measurement: Measurement) -> bool:
+        self.doubtful_frames = 0 if _is_surely_a_face(measurement) else self.doubtful_frames + 1
+        return (
+            measurement.score >= _SCORE_TO_KEEP
+            and measurement.doubt_mm <= _DOUBT_TO_KEEP_MM
+            and self.doubtful_frames <= _MOST_DOUBTFUL_FRAMES
+        )
+
+
+def _is_surely_a_face(measurement: Measurement) -> bool:
+    return measurement.score >= _SCORE_TO_START and measurement.doubt_mm <= _DOUBT_TO_START_MM
 
 
 def _apart_mm(centre_mm: np.ndarray, track: Track) -> float:
@@ -50,7 +67,7 @@ class Tracks:
         for track in earlier:
             view = track.latest.next_view
             measurement = self._route.measure(depth, mm_per_unit, K, view, _TRACKING_PASSES)
-            if measurement.score >= _SCORE_TO_KEEP and self._is_free(measurement.centre_mm):
+            if track.accepts(measurement) and self._is_free(measurement.centre_mm):
                 track.latest = measurement
                 self._followed.append(track)
             else:
@@ -76,7 +93,7 @@ class Tracks:
                 continue
             view = look_at(centre_mm, CAMERA_DOWN, size)
             measurement = self._route.measure(depth, mm_per_unit, K, view, _STARTING_PASSES)
-            if measurement.score >= _SCORE_TO_START and self._is_free(measurement.centre_mm):
+            if _is_surely_a_face(measurement) and self._is_free(measurement.centre_mm):
                 self._followed.append(Track(self._id_for(measurement), measurement))
             else:
                 failures += 1

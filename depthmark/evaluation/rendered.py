@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from depthmark.engine.report import BLENDSHAPES, to_blendshapes
 from depthmark.engine.tracker import Tracker
 from depthmark.evaluation.stills import NewTracker, both_stages, distances, find, mean
 from depthmark.face import Face
@@ -121,10 +122,18 @@ def response(head_model: Path, new_tracker: NewTracker) -> dict[str, Any]:
 
 def score_response(frames: Iterator[Render], new_tracker: NewTracker) -> dict[str, Any]:
     tracker = new_tracker()
-    faces = [(_find(tracker, render), render.truth.points_mm) for render in frames]
-    pairs = np.array([(true_mm, face.points_mm) for face, true_mm in faces if face is not None])
-    figures = {"frames": len(faces), "found": len(pairs) / len(faces)}
-    for name, (a, b) in _SPANS.items() if len(pairs) > 1 else ():
+    faces = [(_find(tracker, render), render.truth) for render in frames]
+    found = [(face, truth) for face, truth in faces if face is not None]
+    figures: dict[str, Any] = {"frames": len(faces), "found": len(found) / len(faces)}
+    if len(found) < 2:
+        return figures
+    pairs = np.array([(truth.points_mm, face.points_mm) for face, truth in found])
+    for name, (a, b) in _SPANS.items():
         true_mm, measured_mm = distances(pairs[:, :, a], pairs[:, :, b]).T
         figures[f"{name}_slope"] = float(np.polyfit(true_mm, measured_mm, 1)[0])
+    true_weights = np.array([to_blendshapes(truth.expression) for _, truth in found]).T
+    figures["blendshape_correlation"] = {
+        name: np.corrcoef(weights, [face.blendshapes[name] for face, _ in found])[0, 1]
+        for name, weights in zip(BLENDSHAPES, true_weights, strict=True)
+    }
     return figures
