@@ -8,7 +8,7 @@ from helpers import DEMO, assert_one_line_error, run, shared_data
 
 from depthmark import Frame, Tracker
 from depthmark.geometry import intrinsics
-from depthmark.models.spec import EXPRESSIONS
+from depthmark.models.spec import EXPRESSIONS, MIRRORED_POINTS
 from depthmark.training import landmarker_recipe, loop
 from depthmark.training.canvas import Canvas, Material
 from depthmark.training.detector_recipe import detector_recipe
@@ -122,7 +122,7 @@ def test_rendered_labels_lie_on_the_rendered_skin_also_when_mirrored():
 def test_mirroring_swaps_each_landmark_with_its_twin():
     points_mm = load_head_model(shared_data("ict-facekit")).neutral[:68]
     assert np.allclose(
-        points_mm[landmarker_recipe.MIRRORED_POINTS] * (-1, 1, 1), points_mm, atol=0.1
+        points_mm[MIRRORED_POINTS] * (-1, 1, 1), points_mm, atol=0.1
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from depthmark.engine.backend import OnnxBackend
 from depthmark.engine.crop import View, dot, fill_crop, frame_along, look_at, unproject
-from depthmark.models.spec import CROP_PX
+from depthmark.models.spec import CROP_PX, MIRRORED_POINTS
 
 _SIZE_LIMITS = (0.55, 1.35)
 _NEAREST_MM = 60.0
@@ -47,11 +47,30 @@ class DepthRoute:
             view = measurement.next_view
         return measurement
 
-    def _look(
-        self, depth: np.ndarray, mm_per_unit: float, K: np.ndarray, view: View
+    def confirm(
+        self, depth: np.ndarray, mm_per_unit: float, K: np.ndarray, first: Measurement
     ) -> Measurement:
+        """Average with a look at the mirror image, where the network errs differently.
+
+        For a face's first frame, which has no earlier ones to be smoothed with.
+        """
+        second = self._look(depth, mm_per_unit, K, first.next_view, mirrored=True)
+        return first._replace(points_mm=(first.points_mm + second.points_mm) / 2)
+
+    def _look(
+        self,
+        depth: np.ndarray,
+        mm_per_unit: float,
+        K: np.ndarray,
+        view: View,
+        mirrored: bool = False,
+    ) -> Measurement:
+        """Of a `mirrored` look, only the points are turned back."""
         fill_crop(self._crop[0], depth, mm_per_unit, K, view)
-        output = self._backend.landmark(self._crop)
+        output = self._backend.landmark(self._crop[..., ::-1].copy() if mirrored else self._crop)
+        if mirrored:
+            output[self._points] = output[self._points].take(MIRRORED_POINTS, axis=1)
+            output[self._points][..., 0] *= -1
         points_mm, centre_mm, pose, shift_mm = _to_camera(
             output[self._points], output["origin"], output["axes"], *view
         )

@@ -9,13 +9,12 @@ from depthmark.face import Face, Pose
 from depthmark.frame import Frame
 from depthmark.models.spec import EXPRESSIONS
 
-# ARKit has one shape for these two, where the head model has a left and a right.
-_UNSIDED = {"browInnerUpLeft": "browInnerUp", "browInnerUpRight": "browInnerUp"}
-_UNSIDED |= {"cheekPuffLeft": "cheekPuff", "cheekPuffRight": "cheekPuff"}
-_ARKIT_NAMES = [_UNSIDED.get(name, name) for name in EXPRESSIONS]
-BLENDSHAPES = tuple(dict.fromkeys(_ARKIT_NAMES))
-_BLENDSHAPE_OF = np.array([BLENDSHAPES.index(name) for name in _ARKIT_NAMES])
-_SHARE = np.array([1 / _ARKIT_NAMES.count(name) for name in _ARKIT_NAMES])
+# The network's outputs that follow the truth on validation renders (correlation over 0.45).
+BLENDSHAPES = (
+    "eyeBlinkLeft", "eyeBlinkRight", "jawForward", "jawOpen", "mouthFunnel", "mouthPucker",
+    "mouthSmileLeft", "mouthSmileRight", "mouthUpperUpLeft", "mouthUpperUpRight",
+)  # fmt: skip
+_OBSERVED = np.array([EXPRESSIONS.index(name) for name in BLENDSHAPES])
 _SAME_CAMERA, _NO_DISTORTION = np.eye(4), np.zeros(5)
 
 
@@ -76,7 +75,4 @@ def _to_head(points_mm: np.ndarray, pose: np.ndarray) -> np.ndarray:
 @numba.njit(cache=True)
 def to_blendshapes(expression: np.ndarray) -> np.ndarray:
     """Weights in the order of `EXPRESSIONS` -> those of `BLENDSHAPES`, from 0 to 1."""
-    weights = np.zeros(_BLENDSHAPE_OF.max() + 1)
-    for n, weight in enumerate(expression):
-        weights[_BLENDSHAPE_OF[n]] += min(max(weight, 0), 1) * _SHARE[n]
-    return weights
+    return np.minimum(np.maximum(expression[_OBSERVED], 0), 1)

@@ -107,6 +107,7 @@ class Tracker:
             wall.flags.writeable = writeable  # numba compiles for each apart
             propose_faces(self._backend, wall, 1.0, K)
             measurement = self._route.measure(wall, 1.0, K, view, range(1, 2))
+        measurement = self._route.confirm(wall, 1.0, K, measurement)
         make_face(0, smooth(measurement, measurement, 0.1), Frame(depth=wall, depth_scale=1, K=K))
 
     def _add_camera(self, source: str) -> _Camera:

@@ -13,8 +13,8 @@ from depthmark.engine.finder import propose_faces
 
 # Re-centring seeks out the most face-like view of anything, so presence alone lets lumps through.
 # The network's doubt about the points does not. A followed face may fall short for a while.
-_SCORE_TO_START, _SCORE_TO_KEEP = 0.99, 0.5
-_DOUBT_TO_START_MM, _DOUBT_TO_KEEP_MM = 4.0, 7.0
+_SCORE_TO_START, _SCORE_TO_KEEP = 0.999, 0.5
+_DOUBT_TO_START_MM, _DOUBT_TO_KEEP_MM = 4.5, 7.0
 _MOST_DOUBTFUL_FRAMES = 30
 _TRACKING_PASSES, _STARTING_PASSES = range(1, 4), range(2, 5)
 # Counted in frames, not seconds, so that no clock can change what is found.
@@ -94,6 +94,7 @@ class Tracks:
             view = look_at(centre_mm, CAMERA_DOWN, size)
             measurement = self._route.measure(depth, mm_per_unit, K, view, _STARTING_PASSES)
             if _is_surely_a_face(measurement) and self._is_free(measurement.centre_mm):
+                measurement = self._route.confirm(depth, mm_per_unit, K, measurement)
                 self._followed.append(Track(self._id_for(measurement), measurement))
             else:
                 failures += 1

@@ -6,6 +6,8 @@ along the line of sight, all from the crop's centre. See `depthmark.engine.crop`
 
 from pathlib import Path
 
+import numpy as np
+
 WEIGHTS_DIR = Path(__file__).parent / "weights"
 WEIGHTS_FORMAT = 1
 
@@ -34,3 +36,9 @@ EXPRESSION_GROUPS: dict[str, tuple[str, ...]] = {
     **{name: (name,) for name in _CENTRAL},
 }
 EXPRESSIONS = tuple(name for group in EXPRESSION_GROUPS.values() for name in group)
+
+# Each landmark's twin on the other side of the face.
+MIRRORED_POINTS = np.r_[
+    16:-1:-1, 26:16:-1, 27:31, 35:30:-1, 45:41:-1, 47, 46, 39:35:-1, 41, 40,
+    54:47:-1, 59:54:-1, 64:59:-1, 67:64:-1,
+]  # fmt: skip

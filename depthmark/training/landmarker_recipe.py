@@ -9,7 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 
 from depthmark.engine.crop import fill_crop, look_at, to_crop
 from depthmark.models.landmarker import Fusion, Landmarker
-from depthmark.models.spec import CROP_PX, EXPRESSION_GROUPS, EXPRESSIONS
+from depthmark.models.spec import CROP_PX, EXPRESSION_GROUPS, EXPRESSIONS, MIRRORED_POINTS
 from depthmark.training.loop import Batch, Recipe
 from depthmark.training.renders import MM_PER_UNIT
 from depthmark.training.scene import log_uniform
@@ -18,14 +18,10 @@ from depthmark.training.sensor import smooth_noise
 # Deviations of the crop's centre (x, y, z in mm), roll (radians) and logarithmic size.
 _TRACKED_ERROR = np.array([5, 5, 6, 0.09, 0.055])
 _DETECTED_ERROR = np.array([14, 14, 24, 0.4, 0.13])
-_DETECTED_SHARE = 0.25
+_DETECTED_SHARE = 0.12
 _UPSIDE_DOWN_SHARE = 0.015  # of the faces
 _ALTERED_SHARE = 0.7  # of the decoys
 
-MIRRORED_POINTS = np.r_[
-    16:-1:-1, 26:16:-1, 27:31, 35:30:-1, 45:41:-1, 47, 46, 39:35:-1, 41, 40,
-    54:47:-1, 59:54:-1, 64:59:-1, 67:64:-1,
-]  # fmt: skip
 _MIRRORED_EXPRESSIONS = [
     EXPRESSIONS.index(name) for group in EXPRESSION_GROUPS.values() for name in reversed(group)
 ]
@@ -122,7 +118,7 @@ def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         batch["expression"] > 0, estimate.expression, estimate.expression.relu()
     )
     loss = (
-        on_faces(weight * (error + 0.5 * global_error))
+        on_faces(weight * (error + 0.3 * global_error))
         # Laplace-like in the distance. The 1.6 is the mean length of a unit Gaussian in 3D.
         + 0.5 * on_faces(spread / 1.6 + estimate.log_sigma)
         + on_faces(cross_entropy(estimate.visible_logit, batch["visible"], reduction="none"))

@@ -16,7 +16,7 @@ from depthmark.training.loop import fit
 from depthmark.training.renders import render_set, render_tile, render_window
 
 # The full recipe: the number of renders, and of steps. A network's place here seeds its renders.
-FULL_SIZE = {"landmarker": (240_000, 24_000), "detector": (60_000, 16_000)}
+FULL_SIZE = {"landmarker": (240_000, 27_000), "detector": (60_000, 16_000)}
 _VALIDATION_SHARE = 0.05
 _MOST_VALIDATION_RENDERS = 3000
 
