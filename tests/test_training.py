@@ -121,9 +121,7 @@ def test_rendered_labels_lie_on_the_rendered_skin_also_when_mirrored():
 
 def test_mirroring_swaps_each_landmark_with_its_twin():
     points_mm = load_head_model(shared_data("ict-facekit")).neutral[:68]
-    assert np.allclose(
-        points_mm[MIRRORED_POINTS] * (-1, 1, 1), points_mm, atol=0.1
-    )
+    assert np.allclose(points_mm[MIRRORED_POINTS] * (-1, 1, 1), points_mm, atol=0.1)
 
 
 def test_a_resumed_run_equals_an_unbroken_one(egg, tmp_path, monkeypatch):

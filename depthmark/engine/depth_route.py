@@ -15,6 +15,7 @@ _NEAREST_MM = 60.0
 # A crop that is off by less than this is as good as a centred one.
 _SETTLED_MM, _SETTLED_LOG_SIZE, _SETTLED_COS_ROLL = 12.0, 0.08, math.cos(math.radians(10))
 _HOPELESS_SCORE = 0.02
+_CONFIRMING_LOOKS = ((0.0, True), (0.1, False), (0.1, True), (-0.1, False), (-0.1, True))
 
 
 class Measurement(NamedTuple):
@@ -50,12 +51,16 @@ class DepthRoute:
     def confirm(
         self, depth: np.ndarray, mm_per_unit: float, K: np.ndarray, first: Measurement
     ) -> Measurement:
-        """Average with a look at the mirror image, where the network errs differently.
+        """Average with looks at tilted and mirrored crops, where the network errs differently.
 
         For a face's first frame, which has no earlier ones to be smoothed with.
         """
-        second = self._look(depth, mm_per_unit, K, first.next_view, mirrored=True)
-        return first._replace(points_mm=(first.points_mm + second.points_mm) / 2)
+        (right, down, _), size = first.next_view.rotation, first.next_view.size
+        points_mm = [first.points_mm]
+        for tilt, mirrored in _CONFIRMING_LOOKS:
+            view = look_at(first.centre_mm, down + tilt * right, size)
+            points_mm.append(self._look(depth, mm_per_unit, K, view, mirrored).points_mm)
+        return first._replace(points_mm=np.mean(points_mm, axis=0))
 
     def _look(
         self,
