@@ -40,5 +40,10 @@ def project(points: np.ndarray, K: np.ndarray) -> np.ndarray:
     return (points @ K[:2].T) / points[..., 2:]
 
 
+def pinhole(fx: float, fy: float, cx: float, cy: float) -> np.ndarray:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
+
+
 def intrinsics(focal_px: float, centre_x_px: float, centre_y_px: float) -> np.ndarray:
-    return np.array([[focal_px, 0, centre_x_px], [0, focal_px, centre_y_px], [0, 0, 1.0]])
+    """With square pixels."""
+    return pinhole(focal_px, focal_px, centre_x_px, centre_y_px)

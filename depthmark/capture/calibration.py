@@ -9,13 +9,10 @@ import numpy as np
 
 from depthmark.capture.source import Fields
 from depthmark.errors import DepthmarkError, blaming
+from depthmark.geometry import pinhole
 
 _MAX_BYTES = 1_000_000
 _PINHOLE_KEYS = ("fx", "fy", "ppx", "ppy")
-
-
-def pinhole(fx: float, fy: float, cx: float, cy: float) -> np.ndarray:
-    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
 
 
 def read_json(path: Path) -> Any:

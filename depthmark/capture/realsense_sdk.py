@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from depthmark.capture.calibration import pinhole
 from depthmark.capture.source import Fields
 from depthmark.errors import DepthmarkError
-from depthmark.geometry import rigid_transform
+from depthmark.geometry import pinhole, rigid_transform
 
 # The formats of each `Frame` field, best first, and how to get RGB from them.
 FORMATS: dict[str, dict[str, int | None]] = {

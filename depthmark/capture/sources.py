@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from depthmark.capture.calibration import pinhole, read_calibration
+from depthmark.capture.calibration import read_calibration
 from depthmark.capture.npz import read_npz
 from depthmark.capture.realsense_file import read_realsense_file
 from depthmark.capture.recording import is_recording, read_recording
 from depthmark.capture.source import Fields, FileSource, Reader, Source
 from depthmark.errors import DepthmarkError, blaming
+from depthmark.geometry import pinhole
 
 DEMO_CLIP = Path(__file__).parent / "demo.npz"
 

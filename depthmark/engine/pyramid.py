@@ -1,7 +1,7 @@
 """The detector's input: the depth frame resampled to fixed focal lengths.
 
 Depth gives the scale, so each level looks only for faces in one band of distance, where a pixel
-is 4.5 to 11 mm wide. The cost depends on the field of view, not on the resolution.
+is 4.2 to 11.5 mm wide. The cost depends on the field of view, not on the resolution.
 """
 
 from typing import NamedTuple

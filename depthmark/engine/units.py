@@ -14,10 +14,6 @@ _SAMPLES_PER_SIDE = 48
 _FEWEST_READINGS = 25
 
 
-class ImplausibleDepthError(DepthmarkError):
-    pass
-
-
 def check_unit(depth: np.ndarray, depth_scale: float) -> bool:
     """Raises if no camera gives such depth. False if the frame has too few readings to tell."""
     step = max(1, min(depth.shape) // _SAMPLES_PER_SIDE)
@@ -29,7 +25,7 @@ def check_unit(depth: np.ndarray, depth_scale: float) -> bool:
     near_m, far_m = (float(readings[i]) * depth_scale for i in (stray, -1 - stray))
     span = f"with depth_scale {depth_scale:g} the depth runs from {near_m:.3g} to {far_m:.3g} m"
     if near_m > _ANY_CAMERA_M[1] or far_m < _ANY_CAMERA_M[0]:
-        raise ImplausibleDepthError(
+        raise DepthmarkError(
             f"{span}, which no camera measures: depth_scale is metres per unit, 0.001 for mm"
         )
     if near_m > _FACES_M[1] or far_m < _FACES_M[0]:

@@ -7,8 +7,9 @@ from typing import Any
 
 from depthmark.engine.tracker import Tracker
 from depthmark.evaluation import clips, kinect, rendered
+from depthmark.evaluation.stills import NewTracker
 
-_YARDSTICKS: dict[str, Callable[[Path, Callable[..., Tracker]], dict[str, Any]]] = {
+_YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
     "synthetic": rendered.synthetic,
     "response": rendered.response,
     "kinect": kinect.kinect,

@@ -97,7 +97,7 @@ class LocalStage(nn.Module):
     def patches(self, maps: Tensor, points: Tensor) -> Tensor:
         """(B, 68, features): each patch, where its landmark lies in it, and where in the crop.
 
-        Patches sit on whole pixels, since a gather takes a third of the time of interpolation.
+        Patches sit on whole pixels, since a gather takes half the time of interpolation.
         """
         position_px, depth_mm = points.split([2, 1], dim=2)
         position_px = position_px * (1 / CROP_PITCH_MM) + (CROP_PX - _PATCH_PX) / 2

@@ -3,7 +3,6 @@
 A socket's own queue would serve a slow engine stale frames, whatever its high-water mark.
 """
 
-import logging
 import threading
 import time
 from pathlib import Path
@@ -12,12 +11,9 @@ from typing import Any
 import zmq
 
 from depthmark.streaming import wire
-from depthmark.streaming.sockets import HEARTBEATS, REFUSED, Link, Monitor, Server
-
-log = logging.getLogger(__name__)
+from depthmark.streaming.sockets import HEARTBEATS, Link, Monitor, Server
 
 _POLL_S = 0.05
-_REFUSALS_TO_WARN = 3
 _NEXT = b"next"
 
 
@@ -82,8 +78,7 @@ class FrameSender:
     def _reopened(self) -> bool:
         if not self._link.breaks()[0]:
             return False
-        if self._link.refusals == _REFUSALS_TO_WARN:
-            log.warning("%s: %s", self._link.endpoint, REFUSED)
+        self._link.warn_if_refused()
         time.sleep(_POLL_S)
         self._link.reopen()
         return True

@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import logging
 import re
 import uuid
 import weakref
@@ -13,6 +14,8 @@ from zmq.utils.monitor import recv_monitor_message
 from depthmark.errors import DepthmarkError
 from depthmark.streaming.keys import CLIENT, ENGINE, LISTED_CLIENTS, read_key
 
+log = logging.getLogger(__name__)
+
 # Without heartbeats, a peer whose cable was pulled would look connected for hours.
 HEARTBEATS: dict[int, int] = {zmq.HEARTBEAT_IVL: 500, zmq.HEARTBEAT_TIMEOUT: 2000}
 # A subscriber that has stopped reading cannot hear heartbeats, so the kernel probes for it.
@@ -22,7 +25,8 @@ KEEPALIVE: dict[int, int] = {
     zmq.TCP_KEEPALIVE_INTVL: 1,
     zmq.TCP_KEEPALIVE_CNT: 5,
 }
-REFUSED = "the engine turns this client away: check that both use keys, and that it lists this one"
+_REFUSALS_TO_WARN = 3
+_REFUSED = "the engine turns this client away: check that both use keys, and that it lists this one"
 
 
 def checked_endpoint(endpoint: str, has_keys: bool) -> str:
@@ -141,7 +145,7 @@ class Link:
         if keys:
             client = read_key(keys / f"{CLIENT}.key_secret")
             self._keys = (*client, read_key(keys / f"{ENGINE}.key")[0])
-        self.refusals = 0  # connections in a row that ended before their handshake did
+        self._refusals = 0  # connections in a row that ended before their handshake did
         self._open()
 
     def _open(self) -> None:
@@ -165,9 +169,13 @@ class Link:
         events = self.monitor.events()
         for event in events:
             admitted = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
-            self.refusals = 0 if admitted or self._is_admitted else self.refusals + 1
+            self._refusals = 0 if admitted or self._is_admitted else self._refusals + 1
             self._is_admitted = admitted
         return zmq.EVENT_DISCONNECTED in events, events[-1:] == [zmq.EVENT_DISCONNECTED]
+
+    def warn_if_refused(self) -> None:
+        if self._refusals == _REFUSALS_TO_WARN:
+            log.warning("%s: %s", self.endpoint, _REFUSED)
 
     def reopen(self) -> None:
         self.close()

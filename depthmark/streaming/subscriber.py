@@ -12,14 +12,13 @@ from depthmark.endpoints import DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.streaming import wire
-from depthmark.streaming.sockets import KEEPALIVE, REFUSED, Link
+from depthmark.streaming.sockets import KEEPALIVE, Link
 from depthmark.streaming.status import Status
 
 log = logging.getLogger(__name__)
 
 _CHECK_LINK_S = 0.1
 _STATUS_LIFE_S = 2.0
-_REFUSALS_TO_WARN = 3
 
 
 class Subscriber:
@@ -83,8 +82,8 @@ class Subscriber:
         if link.socket.poll(math.ceil(wait_s * 1000)):
             return link.socket.recv()
         if link.breaks()[1] and not link.socket.poll(0):
-            if link.refusals == _REFUSALS_TO_WARN and link is self._results:
-                log.warning("%s: %s", link.endpoint, REFUSED)
+            if link is self._results:
+                link.warn_if_refused()
             link.reopen()
         return None
 

@@ -13,7 +13,7 @@ from depthmark.models.spec import CROP_PX, EXPRESSION_GROUPS, EXPRESSIONS, MIRRO
 from depthmark.training.loop import Batch, Recipe
 from depthmark.training.renders import MM_PER_UNIT
 from depthmark.training.scene import log_uniform
-from depthmark.training.sensor import smooth_noise
+from depthmark.training.sensor import smooth_noise, warp
 
 # Deviations of the crop's centre (x, y, z in mm), roll (radians) and logarithmic size.
 _TRACKED_ERROR = np.array([5, 5, 6, 0.09, 0.055])
@@ -31,11 +31,7 @@ def _melted(rng: Generator, decoy: np.ndarray) -> np.ndarray:
     """Decoys are built from solids. Left so, they teach that whatever looks organic is a face."""
     grain_px = log_uniform(rng, 4, 16)
     reach_px = grain_px * rng.uniform(0.2, 1)
-    rows, columns = (
-        axis + smooth_noise(rng, decoy.shape, grain_px) * np.float32(reach_px)
-        for axis in np.indices(decoy.shape, np.float32)
-    )
-    depth_mm = cv2.remap(decoy, columns, rows, cv2.INTER_NEAREST) * MM_PER_UNIT
+    depth_mm = warp(rng, decoy, grain_px, reach_px, cv2.BORDER_CONSTANT) * MM_PER_UNIT
     for grain_px in (log_uniform(rng, 2, 5), log_uniform(rng, 5, 16)):
         bumps_mm = smooth_noise(rng, decoy.shape, grain_px) * grain_px * rng.uniform(0, 1.8)
         depth_mm += bumps_mm * (depth_mm > 0)

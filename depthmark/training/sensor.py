@@ -57,6 +57,17 @@ def smooth_noise(rng: Generator, shape: tuple[int, ...], grain_px: float) -> np.
     return smooth[: shape[0], : shape[1]] * np.float32(1.15)
 
 
+def warp(
+    rng: Generator, image: np.ndarray, grain_px: float, reach_px: float, border: int
+) -> np.ndarray:
+    """Moves each pixel sideways by smooth noise. `border` is OpenCV's."""
+    rows, columns = (
+        axis + smooth_noise(rng, image.shape, grain_px) * np.float32(reach_px)
+        for axis in np.indices(image.shape, np.float32)
+    )
+    return cv2.remap(image, columns, rows, cv2.INTER_NEAREST, None, border)
+
+
 def _blur_surfaces(depth_mm: np.ndarray, blur_px: float) -> np.ndarray:
     """Blurs within each surface. Bands keep far things from bleeding into near ones."""
     if blur_px < 0.3:
@@ -131,9 +142,7 @@ def measure(
     depth_mm[lost | (depth_mm > _MAX_RANGE_MM)] = 0
 
     if sensor.ragged_px * zoom > 0.15:
-        rows, columns = (
-            axis + smooth_noise(rng, shape, sensor.grain_px * zoom) * (sensor.ragged_px * zoom)
-            for axis in np.indices(shape, np.float32)
+        depth_mm = warp(
+            rng, depth_mm, sensor.grain_px * zoom, sensor.ragged_px * zoom, cv2.BORDER_REPLICATE
         )
-        depth_mm = cv2.remap(depth_mm, columns, rows, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE)
     return depth_mm if sensor.kind == "scanner" or rng.random() < 0.25 else np.round(depth_mm)
