@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from depthmark.frame import Frame
     from depthmark.streaming.subscriber import Subscriber
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DepthmarkError", "Face", "Frame", "Pose", "Result", "Subscriber", "Tracker", "open_source",
 ]  # fmt: skip

@@ -11,6 +11,7 @@ from depthmark.endpoints import DEFAULT_FRAMES, DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError, blaming
 
 MAX_FACES = 32
+MAX_SOURCES = 64  # beyond this, the one that has been silent longest is forgotten
 _MAX_FILE_BYTES = 16_384
 _PATH_SETTINGS = ("weights", "record", "keys", "replay", "intrinsics")
 
@@ -23,8 +24,8 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    mode: Annotated[Literal["auto", "depth"], _AnyCase] = "auto"
-    backend: Annotated[Literal["auto", "onnx"], _AnyCase] = "auto"
+    mode: Annotated[Literal["auto", "depth", "color", "fused"], _AnyCase] = "auto"
+    backend: Annotated[Literal["auto", "onnx", "torch", "tensorrt"], _AnyCase] = "auto"
     max_faces: int = Field(4, ge=1, le=MAX_FACES)
     smooth: bool = True
     refine: bool = True
@@ -34,6 +35,7 @@ class Settings(BaseModel):
     profile: str | None = Field(None, pattern=r"^\d{1,4}x\d{1,4}@\d{1,3}$")
     replay: Path | None = None
     loop: bool = False
+    mirrored: bool = False
     depth_scale: float | None = Field(None, gt=0)
     intrinsics: Path | tuple[float, float, float, float] | None = None
     record: Path | None = None
@@ -43,6 +45,10 @@ class Settings(BaseModel):
     keys: Path | None = None
     wait_for_subscriber: bool = False
     hang_timeout_s: float = Field(1.5, ge=0.5)
+
+    def about_files(self) -> dict[str, Any]:
+        """What the user says that a file or a webcam does not."""
+        return {name: getattr(self, name) for name in ("depth_scale", "intrinsics", "mirrored")}
 
 
 def make_settings(**values: Any) -> Settings:

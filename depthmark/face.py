@@ -20,23 +20,24 @@ class Pose:
     yaw_deg: float
     pitch_deg: float
     roll_deg: float
+    assumed: bool = False  # without depth, the position assumes the head's size
 
     @classmethod
-    def from_matrix(cls, matrix: np.ndarray) -> "Pose":
-        return cls(matrix, matrix[:3, 3].copy(), *angles_from_rotation(matrix))
+    def from_matrix(cls, matrix: np.ndarray, assumed: bool = False) -> "Pose":
+        return cls(matrix, matrix[:3, 3].copy(), *angles_from_rotation(matrix), assumed)
 
 
 @dataclass(eq=False)
 class Face:
-    """Points are in iBUG order."""
+    """Points are in iBUG order. Without depth, those in mm and their sigma are None."""
 
     id: int  # stable while the face is tracked, and never reused in a run
     score: float  # 0 to 1
-    route: str
-    points_mm: np.ndarray  # (68, 3), in the depth camera's frame: x right, y down, z forward
+    route: str  # "depth", "color" or "fused"
+    points_mm: np.ndarray | None  # (68, 3), from the depth camera: x right, y down, z forward
     points_px: np.ndarray  # (68, 2), in the colour image if there is one, else the depth image
-    points_head_mm: np.ndarray  # (68, 3), in the head's frame
-    sigma_mm: np.ndarray  # (68,), the standard deviation along each axis
+    points_head_mm: np.ndarray | None  # (68, 3), in the head's frame
+    sigma_mm: np.ndarray | None  # (68,), the standard deviation along each axis
     visible: np.ndarray  # (68,) bool
     pose: Pose
     blendshapes: dict[str, float]  # ARKit name to weight

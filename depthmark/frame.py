@@ -9,9 +9,11 @@ import numpy as np
 from depthmark.errors import DepthmarkError
 
 MAX_SIDE_PX = 4096
+MAX_COLOR_SIDE_PX = 12_000  # a phone takes photos of 8,064 px
 DEFAULT_PERIOD_NS = 33_333_333  # for frames that carry no time
 _MAX_TANGENT = 4.0  # 76 degrees off the axis; no pinhole camera sees more
 
+IMAGE_FIELDS = ("depth", "infrared", "color")  # `K` is for the first that a frame has
 # The number of dimensions that each measured field has, in one frame.
 FIELD_NDIM = {
     "depth": 2,
@@ -34,7 +36,7 @@ class Frame:
 
     depth: (H, W), with 0 or NaN for no reading. Kept as uint16, or else as float32.
     depth_scale: metres per unit of `depth`.
-    K: (3, 3) intrinsics of the depth camera.
+    K: (3, 3) intrinsics of the depth camera, and of any image that is aligned with it.
     color: (H, W, 3) RGB uint8, aligned with `depth` unless `color_K` is given.
     infrared: (H, W) uint8 or uint16, in the depth camera's pixels.
     color_distortion: Brown-Conrady k1, k2, p1, p2, k3.
@@ -67,9 +69,16 @@ class Frame:
             self._check_aligned("infrared", self.infrared, "")
         if self.color is not None:
             self._check_color()
+        if self.depth is None and self.K is not None:
+            is_for_an_image = self.infrared is not None or self.color_K is None
+            self.K = _intrinsics("K", self.K, self.first_image.shape if is_for_an_image else (1, 1))
         for name in ("timestamp_ns", "color_timestamp_ns", "index", "start_ns"):
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, _whole_number(name, value))
+
+    @property
+    def first_image(self) -> np.ndarray:
+        return next(image for name in IMAGE_FIELDS if (image := getattr(self, name)) is not None)
 
     def _check_depth(self) -> None:
         depth = _image("depth", self.depth, (), ())
@@ -112,8 +121,9 @@ def _image(
     if image.ndim != 2 + len(channels) or image.shape[2:] != channels:
         wanted = ", ".join(["H", "W", *map(str, channels)])
         raise DepthmarkError(f"{name} must have the shape ({wanted}), not {image.shape}")
-    if not 0 < min(image.shape) <= max(image.shape) <= MAX_SIDE_PX:
-        raise DepthmarkError(f"{name} is {image.shape}: each side must be 1 to {MAX_SIDE_PX} px")
+    limit_px = MAX_COLOR_SIDE_PX if name == "color" else MAX_SIDE_PX
+    if not 0 < min(image.shape) <= max(image.shape) <= limit_px:
+        raise DepthmarkError(f"{name} is {image.shape}: each side must be 1 to {limit_px} px")
     if not (image.dtype in dtypes if dtypes else image.dtype.kind in "uif"):
         wanted = " or ".join(dtype.__name__ for dtype in dtypes) or "integer or float"
         raise DepthmarkError(f"{name} must be {wanted}, not {image.dtype}")

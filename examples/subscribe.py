@@ -7,4 +7,5 @@ import depthmark
 with depthmark.Subscriber(*sys.argv[1:]) as landmarks:
     for result in landmarks:
         for face in result.faces:
-            print(result.frame_index, face.id, face.points_mm[30], flush=True)
+            if face.points_mm is not None:
+                print(result.frame_index, face.id, face.points_mm[30], flush=True)

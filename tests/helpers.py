@@ -15,7 +15,8 @@ import psutil
 import pytest
 from hypothesis import strategies as st
 
-from depthmark.capture.sources import DEMO_CLIP
+from depthmark import Frame
+from depthmark.demo import DEMO_CLIP
 
 ROOT = Path(__file__).parent.parent
 DEMO = dict(np.load(DEMO_CLIP))
@@ -36,6 +37,10 @@ def free_endpoint():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+def demo_frame(number=0, **changes):
+    return Frame(**{"depth": DEMO["depth"][number], "depth_scale": 0.001, "K": DEMO["K"]} | changes)
 
 
 def save_clip(path, frames=5, **changes):

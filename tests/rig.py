@@ -28,8 +28,8 @@ def open_software_camera(control, serial, vitals):
 
 def slow_tracker(engine_s, warm_up_s, settings, **run):
     tracker = make_tracker(settings, **run)
-    process = tracker.process
-    tracker.process = lambda frame: time.sleep(engine_s) or process(frame)
+    process = tracker.process_many
+    tracker.process_many = lambda frames: time.sleep(engine_s) or process(frames)
     time.sleep(warm_up_s)
     return tracker
 

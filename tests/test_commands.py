@@ -10,7 +10,7 @@ def test_track_writes_a_line_for_each_frame_and_the_same_each_time(tmp_path):
     depth[2] = 0
     clip, out = save_clip(tmp_path / "a.npz", depth=depth), tmp_path / "a.jsonl"
     assert run("track", clip, "--out", out, "--mode", "depth").returncode == 0
-    assert run("track", clip).stdout == out.read_text()
+    assert run("track", clip, "--mode", "depth").stdout == out.read_text()
     lines = list(map(json.loads, out.read_text().splitlines()))
     assert [(line["frame_index"], len(line["faces"])) for line in lines] == [
         (0, 1),

@@ -72,7 +72,7 @@ def test_times_are_the_recorded_ones_or_30_hz(tmp_path):
         ({"depth": None}, "no array named depth"),
         ({"K": None}, "--intrinsics"),
         ({"depth_scale": None}, "--depth-scale"),
-        ({"depth": DEPTH[:0]}, "no depth frames"),
+        ({"depth": DEPTH[:0]}, "no frames"),
         ({"depth": DEPTH[0, 0]}, "depth has the shape"),
         ({"t": [0, 1]}, "5 frames but t has 2"),
         ({"color": DEMO["color"][0]}, "5 frames but color has 1"),
@@ -176,7 +176,7 @@ def test_intrinsics_files(pngs, values, encoding):
     ("text", "words"),
     [
         (json.dumps(OPEN3D), "depth_scale"),
-        (json.dumps(OPEN3D | {"width": 848}), "is for 848x240, but the depth is 424x240"),
+        (json.dumps(OPEN3D | {"width": 848}), "is for 848x240, but the frames are 424x240"),
         ('{"fx": 1, "fx": 2}', "given twice"),
         ('{"fx": 330}', "not an Open3D or RealSense.*fy"),
         ("[" * 100_000, "not an Open3D or RealSense"),

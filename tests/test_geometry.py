@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from depthmark import geometry
 from depthmark.engine.crop import CAMERA_DOWN, fill_crop, look_at, to_crop, unproject
-from depthmark.engine.depth_route import pose_from_axes
-from depthmark.engine.report import to_pixels
+from depthmark.engine.lens import to_pixels
+from depthmark.engine.route import pose_from_axes
 from depthmark.models.spec import CROP_PITCH_MM, CROP_PX
 
 angles = st.tuples(st.floats(-179, 179), st.floats(-89, 89), st.floats(-179, 179))

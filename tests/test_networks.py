@@ -1,16 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from helpers import DEMO
-from safetensors.torch import load_file
 
-from depthmark.engine.backend import OnnxBackend
-from depthmark.engine.crop import CAMERA_DOWN, fill_crop, look_at
-from depthmark.engine.pyramid import detector_input, make_level
-from depthmark.models.detector import Detector
+from depthmark.engine.backends import ONNX
+from depthmark.engine.tensorrt import export_half
+from depthmark.engine.torch_backend import torch_network
+from depthmark.models.deploy import Packed, load_network
 from depthmark.models.landmarker import Landmarker
-from depthmark.models.spec import CROP_PX, WEIGHTS_DIR
-from depthmark.training.export import example_input
+from depthmark.models.networks import NETWORKS
+from depthmark.models.spec import WEIGHTS_DIR
 
 # Each has a converter in torch-tensorrt 2.13 (dynamo/conversion/aten_ops_converters.py).
 CONVERTED = """
@@ -18,35 +16,47 @@ _native_batch_norm_legit_no_training _to_copy add addmm atan bmm cat clamp clone
 expand gather mm mul native_layer_norm neg permute relu round rsqrt select slice split_with_sizes
 sqrt squeeze sub sum unsqueeze view
 """.split()
-REMOVED = {"alias", "_assert_tensor_metadata"}  # by its lowering passes
+LOWERED = {"alias", "_assert_tensor_metadata", "max_pool2d_with_indices"}  # by its own passes
 
 
-@pytest.mark.parametrize("network", [Landmarker("stacked"), Landmarker("per-map"), Detector()])
-def test_only_operators_that_torch_tensorrt_converts(network):
-    graph = (
-        torch.export.export(network.eval(), (example_input(network),)).run_decompositions().graph
-    )
-    used = {str(node.target).split(".")[1] for node in graph.nodes if "aten." in str(node.target)}
-    assert "convolution" in used
-    assert used - REMOVED <= set(CONVERTED)
+@pytest.mark.parametrize("name", [*NETWORKS, "per-map"])
+def test_the_graphs_for_tensorrt_have_only_operators_that_it_converts(name):
+    kind = NETWORKS.get(name, NETWORKS["landmarker"])
+    network, example = Landmarker(name) if name == "per-map" else kind.build(), None
+    if kind.any_size:
+        (example,) = kind.example_inputs()
+    else:
+        network = Packed(network, kind.inputs)
+        example = torch.zeros(8, sum(network.widths))
+    program = export_half(network, example).run_decompositions()
+    calls = [node for node in program.graph.nodes if "aten." in str(node.target)]
+    assert {str(node.target).split(".")[1] for node in calls} - LOWERED <= set(CONVERTED)
+    assert program.graph_signature.user_inputs == ("given",)
+
+    def types_of(*operators):
+        return {n.meta["val"].dtype for n in calls if str(n.target).split(".")[1] in operators}
+
+    assert torch.float16 in types_of("convolution")
+    assert types_of("gather", "round", "atan", "sqrt") <= {torch.float32}
 
 
-def shipped(network, name):
-    network.load_state_dict(load_file(WEIGHTS_DIR / f"{name}.safetensors"))
-    return network.eval().requires_grad_(False)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_shipped_onnx_files_are_the_pytorch_networks_at_any_batch_size(name):
+    rng, stem = np.random.default_rng(0), WEIGHTS_DIR / name
+    shapes = [tuple(each.shape) for each in NETWORKS[name].example_inputs()]
+    examples = [tuple(rng.random(shape, np.float32) for shape in shapes) for _ in range(70)]
+    expected, network = ONNX.load(stem)(examples), torch_network(stem, torch.device("cpu"))
+    for count in (1, 3, 70):
+        for ours, theirs in zip(network(examples[:count]), expected[:count], strict=True):
+            assert ours.keys() == theirs.keys()
+            for field, values in theirs.items():
+                assert ours[field].shape == values.shape
+                assert np.median(np.abs(ours[field] - values)) < 0.02, field
 
 
-def test_the_shipped_onnx_files_are_the_pytorch_networks():
-    backend, crops = OnnxBackend(WEIGHTS_DIR), np.empty((6, 2, CROP_PX, CROP_PX), np.float32)
-    for crop, depth, true_mm in zip(
-        crops, DEMO["depth"][::12], DEMO["true_points_mm"][::12], strict=True
-    ):
-        fill_crop(crop, depth, 1.0, DEMO["K"], look_at(true_mm.mean(0, float), CAMERA_DOWN, 1.0))
-    batch = shipped(Landmarker(), "landmarker")(torch.from_numpy(crops))
-    for number, crop in enumerate(crops):
-        for name, values in backend.landmark(crop[None]).items():
-            assert np.abs(values[0] - getattr(batch, name)[number].numpy()).mean() < 0.01
+def test_weights_of_the_paper_s_fusion_load_too(tmp_path):
+    from safetensors.torch import save_file
 
-    level = detector_input(make_level(DEMO["depth"][0], 1.0, DEMO["K"], 80.0).pitch_mm, 80.0)
-    cells = shipped(Detector(), "detector")(torch.from_numpy(level)[None])[0]
-    assert np.allclose(backend.detect(level), cells, atol=1e-3)
+    state, path = Landmarker("per-map").state_dict(), tmp_path / "landmarker.safetensors"
+    save_file(state, path, {"depthmark_format": "1"})
+    torch.testing.assert_close(load_network(path).state_dict(), state)

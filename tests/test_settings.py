@@ -35,7 +35,7 @@ def test_paths_are_relative_to_the_file(tmp_path):
         ("max_face:", "did you mean max_faces"),
         ("max_faces: many", "max_faces should be a valid integer"),
         ("max_faces:2", "space after the colon"),
-        ("mode: dept", "mode should be 'auto' or 'depth'"),
+        ("mode: dept", "mode should be 'auto', 'depth'"),
         ("depth_scale: 0,001", "depth_scale"),
         ("smooth: true\nsmooth: false", "line 2: 'smooth' is set twice"),
         ("engine:\n  mode: depth", "not nested"),

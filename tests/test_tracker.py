@@ -7,17 +7,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from helpers import DEMO, error_mm
+from helpers import DEMO, demo_frame, error_mm
 
 import depthmark
 from depthmark import DepthmarkError, Frame, Tracker
 from depthmark.training.sensor import smooth_noise
 
 TRUTH_MM = DEMO["true_points_mm"]
-
-
-def demo_frame(number=0, **changes):
-    return Frame(**{"depth": DEMO["depth"][number], "depth_scale": 0.001, "K": DEMO["K"]} | changes)
 
 
 def people_at(number, *shifts_px):
@@ -210,8 +206,13 @@ def test_bad_arguments_are_named(tmp_path):
             Tracker(**{name: value})
     with pytest.raises(DepthmarkError, match=r"landmarker\.onnx"):
         Tracker(weights=tmp_path)
-    with pytest.raises(DepthmarkError, match="no depth"):
-        Tracker().process(Frame(color=DEMO["color"][0]))
+    with pytest.raises(DepthmarkError, match="holds neither"):
+        Tracker(weights=tmp_path / "elsewhere")
+    for mode in ("depth", "fused"):
+        with pytest.raises(DepthmarkError, match="no depth"):
+            Tracker(mode).process(Frame(color=DEMO["color"][0]))
+    with pytest.raises(DepthmarkError, match="neither color nor infrared"):
+        Tracker("color").process(demo_frame())
 
 
 def python(code):

@@ -8,7 +8,7 @@ from helpers import DEMO, assert_one_line_error, run, shared_data
 
 from depthmark import Frame, Tracker
 from depthmark.geometry import intrinsics
-from depthmark.models.spec import EXPRESSIONS, MIRRORED_POINTS
+from depthmark.models.spec import MIRRORED_POINTS
 from depthmark.training import landmarker_recipe, loop
 from depthmark.training.canvas import Canvas, Material
 from depthmark.training.detector_recipe import detector_recipe
@@ -16,60 +16,6 @@ from depthmark.training.head_model import load_head_model
 from depthmark.training.person import PersonRenderer
 from depthmark.training.renders import render_tile, render_window
 from depthmark.training.sensor import measure, random_sensor
-
-
-@pytest.fixture(scope="module")
-def egg(tmp_path_factory):
-    """A stand-in for the head model, laid out both as its authors do and as one .npz."""
-    folder = tmp_path_factory.mktemp("egg")
-    (meshes := folder / "ICT-FaceKit" / "FaceXModel").mkdir(parents=True)
-    up, around = np.meshgrid(np.linspace(-1.5, 1.5, 24), np.linspace(-3.1, 3.1, 32), indexing="ij")
-    unit = np.stack([np.cos(up) * np.sin(around), np.sin(up), np.cos(up) * np.cos(around)], axis=-1)
-    neutral = (unit.reshape(-1, 3) * (8, 12, 11)).round(4)
-    index = np.arange(len(neutral)).reshape(24, 32)
-    quads = np.stack([index[:-1, :-1], index[:-1, 1:], index[1:, 1:], index[1:, :-1]], -1).reshape(
-        -1, 4
-    )
-    names = [n.replace("Left", "_L").replace("Right", "_R") for n in EXPRESSIONS]
-    names = [{"jaw_L": "jawLeft"}.get(name, name) for name in [*names, "eyeLookUp_L"]]
-    shifts = np.random.default_rng(0).normal(0, 0.1, (3 + len(names), len(neutral), 3)).round(4)
-    landmarks = index[7:16, 12:20].ravel()[:68]
-
-    def write(name, vertices, more=""):
-        (meshes / f"{name}.obj").write_text(
-            "".join(f"v {x} {y} {z}\n" for x, y, z in vertices) + more
-        )
-
-    faces = ["f " + " ".join(f"{v + 1}/1/1" for v in quad) for quad in quads]
-    lines = [
-        "vt 0 0",
-        "vn 0 0 1",
-        "",
-        "usemtl M_Face",
-        *faces[:-9],
-        "usemtl M_EyeLashes",
-        *faces[-9:],
-    ]
-    write("generic_neutral_mesh", neutral, "\n".join(lines))
-    for name, shift in zip(
-        ["identity000", "identity001", "identity002", *names], shifts, strict=True
-    ):
-        write(name, neutral + shift)
-    listing = {"expressions": names, "idx_to_landmark_verts": landmarks.tolist()}
-    (meshes / "vertex_indices.json").write_text(json.dumps(listing))
-    triangles = quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
-    np.savez(
-        folder / "ict_facekit.npz",
-        neutral=neutral.astype(np.float32),
-        identity=shifts[:3],
-        expression=shifts[3:],
-        expression_names=names,
-        triangles=triangles,
-        triangle_material=(np.arange(len(triangles)) >= len(triangles) - 18).astype(int),
-        material_names=["M_Face", "M_EyeLashes"],
-        landmark_vertices=landmarks,
-    )
-    return folder
 
 
 def test_the_authors_folder_and_the_npz_give_one_model(egg):
@@ -157,6 +103,7 @@ def test_a_resumed_run_equals_an_unbroken_one(egg, tmp_path, monkeypatch):
 
 def test_train_makes_weights_that_the_tracker_loads(egg, tmp_path):
     command = ["train", egg / "ICT-FaceKit", "--out", tmp_path, "--renders", 20, "--steps", 2]
+    command += ["--threads", 1]
     done = run(*command)
     assert done.returncode == 0, done.stderr
     assert "2/2" in done.stderr, "the progress bar"

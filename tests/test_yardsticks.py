@@ -49,11 +49,45 @@ def test_real_clips():
     assert faces["d435-no-face.npz"] == {"0": 6}
     assert (faces["kinect1-face.npz"], faces["still-glasses.npz"]) == ({"1": 3}, {"1": 8})
 
+    fused = scores["fused"]
+    assert fused["found"] == 90
+    assert fused["slide_mm"] <= scores["slide_mm"]
+    assert fused["jaw_slide_mm"] <= scores["jaw_slide_mm"]
+    assert fused["moved_color_camera"]["fused"] >= 85
+    assert fused["moved_color_camera"]["worst_mm"] <= 1
+    assert fused["lights_off"]["ids"] == 1
+    assert fused["lights_off"]["worst_mm"] <= 1.5
+    assert fused["faces_in_each_frame"]["d435-no-face.npz"] == {"0": 6}
+    distances_mm = sorted(person["distance_mm"] for person in fused["far_people"].values())
+    assert distances_mm == pytest.approx([2190, 2415], abs=40)
+
 
 def test_real_kinect_stills():
     scores = figures("evaluate", "kinect", shared_data("kinect-faces"))
     assert scores["found"] >= 0.95
     assert scores["error_mm"] <= min(4.0, scores["global_stage"]["error_mm"])
+    assert scores["fused"]["found"] >= 0.99
+    assert scores["fused"]["error_mm"] <= 2.8
+
+
+def test_300w():
+    scores = figures("evaluate", "300w", shared_data("300w"))
+    for subset, most_nme in (("common", 3.0), ("challenging", 5.3)):
+        assert scores[subset]["found"] >= 0.98
+        assert scores[subset]["nme"] <= most_nme
+
+
+def test_whole_scenes_and_photos_without_faces():
+    backgrounds = ["--backgrounds", shared_data("photos-without-faces")]
+    scores = figures("evaluate", "scenes", shared_data("300w"), *backgrounds)
+    assert min(scores["found"].values()) >= 0.9
+    assert scores["false_faces"] <= scores["photos_without_faces"] / 100
+
+
+def test_videos_with_passing_hands():
+    scores = figures("evaluate", "videos", shared_data("videos"))
+    del scores["weights"]
+    assert [(list(s["faces_in_each_frame"]), s["ids"]) for s in scores.values()] == [(["1"], 1)] * 4
 
 
 def test_response():
@@ -83,6 +117,7 @@ def test_a_missing_data_set_gets_one_line(tmp_path):
         ("kinect", "labels.json"),
         ("clips", "mannequin"),
         ("synthetic", "FaceKit"),
+        ("300w", "testset"),
     ]:
         assert_one_line_error(run("evaluate", name, tmp_path), tmp_path, words)
 

@@ -31,12 +31,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def read_calibration(path: Path, depth_shape: tuple[int, ...]) -> Fields:
+def read_calibration(path: Path, frame_shape: tuple[int, ...]) -> Fields:
     """`K` for frames of that shape, and `depth_scale` if the file gives one."""
     faults = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
     with blaming(path, *faults, as_="not an Open3D or RealSense intrinsics file"):
         values = read_json(path)
-        height, width = depth_shape[:2]
+        height, width = frame_shape[:2]
         # The RealSense Viewer exports one "rectified.N." entry for each resolution.
         prefixes = [key[:-5] for key in values if key.startswith("rectified.") and "width" in key]
         sizes = {
@@ -45,7 +45,7 @@ def read_calibration(path: Path, depth_shape: tuple[int, ...]) -> Fields:
         }
         if (width, height) not in sizes:
             known = ", ".join(f"{w:g}x{h:g}" for w, h in sizes)
-            raise DepthmarkError(f"it is for {known}, but the depth is {width}x{height}")
+            raise DepthmarkError(f"it is for {known}, but the frames are {width}x{height}")
 
         is_open3d = "intrinsic_matrix" in values
         if is_open3d:

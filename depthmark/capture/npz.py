@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 
 from depthmark.capture.source import Fields
 from depthmark.errors import DepthmarkError
-from depthmark.frame import FIELD_NDIM, MAX_SIDE_PX
+from depthmark.frame import FIELD_NDIM, IMAGE_FIELDS, MAX_SIDE_PX
 
 RECORDING_FORMAT = 1
 
@@ -43,7 +43,9 @@ def read_npz(path: Path) -> Generator[Fields, None, None]:
 def _read(path: Path) -> Generator[Fields, None, None]:
     with ZipFile(path) as archive, ExitStack() as members:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
-        if "depth" not in names:
+        first = next((name for name in IMAGE_FIELDS if name in names), None)
+        # An image is no reason to pass over depth that has another name.
+        if first is None or (first != "depth" and any(map(_hints_at_depth, names))):
             raise DepthmarkError(f"it has no array named depth, only {names[:12]}")
 
         def column(name: str, ndim: int) -> tuple[int | None, Iterator[np.ndarray]]:
@@ -54,13 +56,13 @@ def _read(path: Path) -> Generator[Fields, None, None]:
         elif "index" in names:
             names.remove("index")  # in other people's files it can mean anything
         columns = {name: column(name, ndim) for name, ndim in _NDIM.items() if name in names}
-        count = columns["depth"][0]
+        count = columns[first][0]
         count = 1 if count is None else count
         for name, (length, _) in columns.items():
             is_per_frame = name in ("color", "infrared", "t", "timestamp_ns")
             given = 1 if length is None else length
             if given != count and (is_per_frame or given != 1):
-                raise DepthmarkError(f"depth has {count} frames but {name} has {given}")
+                raise DepthmarkError(f"{first} has {count} frames but {name} has {given}")
         for _ in range(count):
             fields: Fields = {name: next(values) for name, (_, values) in columns.items()}
             if (time_s := fields.pop("t", None)) is not None:
@@ -68,6 +70,10 @@ def _read(path: Path) -> Generator[Fields, None, None]:
                     raise DepthmarkError(f"t must be seconds, not {time_s}")
                 fields.setdefault("timestamp_ns", round(float(time_s) * 1e9))
             yield fields
+
+
+def _hints_at_depth(name: str) -> bool:
+    return "depth" in name.lower() and name not in ("depthmark_format", "depth_to_color")
 
 
 def check_format(version: object) -> None:

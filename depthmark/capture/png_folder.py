@@ -15,6 +15,7 @@ from depthmark.frame import MAX_SIDE_PX
 
 _COLOR_NAMES = ("color", "colour", "rgb", "image")
 _PNG_HEADER = struct.Struct(">8s8xIIBB")
+_DEPTH_PNG = (16, 0)  # bits, and grey
 _PNG_SIGNATURE, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 
 
@@ -45,7 +46,7 @@ def read_depth_png(path: Path) -> np.ndarray:
     return depth
 
 
-def _visible_entries(folder: Path) -> list[Path]:
+def visible_entries(folder: Path) -> list[Path]:
     """In natural order, without the dot files that macOS leaves beside each image."""
     entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
     # As floats, the times 1.25 and 1.5 in file names sort rightly too. The dot in
@@ -54,9 +55,18 @@ def _visible_entries(folder: Path) -> list[Path]:
     return natsorted(entries, key=lambda entry: re.sub(r"(?<!\d)\.", "_", entry.stem), alg=order)
 
 
+def holds_depth(folder: Path) -> bool:
+    """Or else it may be a folder of photos."""
+    return any(
+        ("depth" in entry.name.lower() and (entry.is_dir() or entry.suffix.lower() == ".png"))
+        or _bit_depth_and_kind(entry) == _DEPTH_PNG
+        for entry in visible_entries(folder)
+    )
+
+
 def _find_images(folder: Path) -> tuple[list[Path], list[Path]]:
     def images(*places: Path) -> list[Path]:
-        files = (file for place in places for file in _visible_entries(place))
+        files = (file for place in places for file in visible_entries(place))
         return [file for file in files if file.suffix.lower() in (".png", ".jpg", ".jpeg")]
 
     def named(entries: list[Path], words: tuple[str, ...]) -> list[Path]:
@@ -79,13 +89,17 @@ def _find_images(folder: Path) -> tuple[list[Path], list[Path]]:
 
 def _is_depth(path: Path) -> bool:
     """A damaged PNG counts, so that it is reported and not skipped."""
-    if path.suffix.lower() != ".png":
-        return False
+    return path.suffix.lower() == ".png" and _bit_depth_and_kind(path) in (None, _DEPTH_PNG)
+
+
+def _bit_depth_and_kind(path: Path) -> tuple[int, ...] | None:
+    if path.suffix.lower() != ".png" or not path.is_file():
+        return None
     with path.open("rb") as file:
         header = file.read(_PNG_HEADER.size)
     if len(header) < _PNG_HEADER.size or not header.startswith(_PNG_SIGNATURE):
-        return True
-    return _PNG_HEADER.unpack(header)[3:] == (16, 0)
+        return None
+    return _PNG_HEADER.unpack(header)[3:]
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:

@@ -12,8 +12,14 @@ from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 
 Fields = dict[str, Any]  # a `Frame`'s arguments
 Reader = Callable[[Path], Generator[Fields, None, None]]
+MakeFrame = Callable[[Fields], Frame]
 
 POLL_S = 0.1
+
+
+def printable(file_name: str) -> str:
+    """A name may hold bytes that are no text."""
+    return file_name.encode(errors="replace").decode()
 
 
 class Source(ABC):
@@ -51,22 +57,21 @@ class Source(ABC):
 class FileSource(Source):
     """Every frame of a file or folder, one in memory at a time. Bad input fails as it opens."""
 
-    def __init__(
-        self, name: str, path: Path, read: Reader, complete: Callable[[Fields], Fields]
-    ) -> None:
-        super().__init__(name.encode(errors="replace").decode(), live=False)
-        self._path, self._read, self._complete = path, read, complete
+    def __init__(self, name: str, path: Path, read: Reader, make_frame: MakeFrame) -> None:
+        super().__init__(printable(name), live=False)
+        self._path, self._read, self._make_frame = path, read, make_frame
         with closing(self._frames()) as frames:
             if next(frames, None) is None:
-                raise DepthmarkError(f"{path}: it holds no depth frames")
+                raise DepthmarkError(f"{path}: it holds no frames")
 
     def _frames(self) -> Generator[Frame, None, None]:
         starts_ns: dict[str, int] = {}
         with blaming(self._path), closing(self._read(self._path)) as records:
             for index, fields in enumerate(records):
                 defaults: Fields = {"source": self.name, "index": index}
-                frame = Frame(**defaults | self._complete(fields))
+                frame = self._make_frame(defaults | fields)
                 if frame.timestamp_ns is None:
                     frame.timestamp_ns = index * DEFAULT_PERIOD_NS
-                frame.start_ns = starts_ns.setdefault(frame.source, frame.timestamp_ns)
+                if frame.start_ns is None:
+                    frame.start_ns = starts_ns.setdefault(frame.source, frame.timestamp_ns)
                 yield frame

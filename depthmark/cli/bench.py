@@ -30,7 +30,7 @@ from depthmark.face import Result
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.streaming.subscriber import Subscriber
 
-_PARTS = ("speed", "stream", "recording", "memory")
+_PARTS = ("speed", "stream", "recording", "memory", "backend")
 _FIRST_RESULT_S, _NEXT_RESULT_S = 120.0, 10.0
 _STREAM_HZ, _STREAM_S = 90, 20
 _RECORDING_HZ, _RECORDING_S = 30, 30
@@ -81,10 +81,11 @@ def _results(subscriber: Subscriber) -> Iterator[Result]:
 
 @contextmanager
 def _running(
-    clip: str, rate_hz: float | None, **settings: Any
+    clip: str, rate_hz: float | None, settings: Settings, **changes: Any
 ) -> Iterator[tuple[Iterator[Result], Callable[[], dict[str, float]]]]:
     """The live system's results, and a function that gives its processes' memory in MB."""
-    chosen = Settings(publish=_free_endpoint(), wait_for_subscriber=True, **settings)
+    changes |= {"publish": _free_endpoint(), "wait_for_subscriber": True}
+    chosen = settings.model_copy(update=changes)
     live = multiprocessing.get_context("spawn").Process(target=_serve, args=(chosen, clip, rate_hz))
 
     def memory_mb() -> dict[str, float]:
@@ -120,11 +121,12 @@ def _latency(results: Iterator[Result], frames: int) -> dict[str, Any]:
     }
 
 
-def _start_s(weights: Path | None) -> float:
+def _start_s(settings: Settings) -> float:
     """From typing the command to the first result."""
     endpoint = _free_endpoint()
     command = [sys.executable, "-m", "depthmark", "live", "--camera", "demo", "--publish", endpoint]
-    command += ["--weights", str(weights)] if weights else []
+    for name, value in settings.model_dump(exclude_defaults=True).items():
+        command += [f"--{name}", str(value)]
     with Subscriber(endpoint) as subscriber:
         start_s = time.monotonic()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as live:
@@ -135,23 +137,23 @@ def _start_s(weights: Path | None) -> float:
                 live.terminate()
 
 
-def _stream(clip: str, weights: Path | None) -> dict[str, Any]:
-    with _running(clip, _STREAM_HZ, weights=weights) as (results, memory_mb):
+def _stream(clip: str, settings: Settings) -> dict[str, Any]:
+    with _running(clip, _STREAM_HZ, settings) as (results, memory_mb):
         figures = _latency(results, _STREAM_HZ * _STREAM_S) | {"engine_mb": memory_mb()["engine"]}
-    return figures | {"start_s": statistics.median(_start_s(weights) for _ in range(3))}
+    return figures | {"start_s": statistics.median(_start_s(settings) for _ in range(3))}
 
 
-def _recording(clip: str, weights: Path | None) -> dict[str, Any]:
+def _recording(clip: str, settings: Settings) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
-        with _running(clip, _RECORDING_HZ, weights=weights, record=folder) as (results, _):
+        with _running(clip, _RECORDING_HZ, settings, record=Path(folder)) as (results, _):
             figures = _latency(results, _RECORDING_HZ * _RECORDING_S)
         recorded = {frame.index for frame in open_source(folder)}
     return figures | {"unrecorded": len(set(range(figures["frames"])) - recorded)}
 
 
-def _memory(clip: str, frames: int, weights: Path | None) -> dict[str, Any]:
+def _memory(clip: str, frames: int, settings: Settings) -> dict[str, Any]:
     samples: dict[str, dict[str, float]] = {}
-    with _running(clip, None, weights=weights) as (results, memory_mb):
+    with _running(clip, None, settings) as (results, memory_mb):
         for sample in range(1, _SOAK_SAMPLES + 1):
             due = frames * sample // _SOAK_SAMPLES
             next(result for result in results if result.frame_index >= due)
@@ -165,18 +167,20 @@ def run_bench(
     clip: str,
     peer_python: Path | None,
     soak_frames: int,
-    weights: Path | None,
+    settings: Settings,
 ) -> dict[str, Any]:
+    from depthmark.evaluation.backend import score_backend
     from depthmark.evaluation.speed import bench_frames, speed
 
     if unknown := set(parts or ()) - set(_PARTS):
         raise DepthmarkError(f"{min(unknown)!r} is not one of {', '.join(_PARTS)}")
     frames = bench_frames(clip)
     measures = {
-        "speed": lambda: speed(frames, peer_python, weights),
-        "stream": lambda: _stream(clip, weights),
-        "recording": lambda: _recording(clip, weights),
-        "memory": lambda: _memory(clip, soak_frames, weights),
+        "speed": lambda: speed(frames, peer_python, settings),
+        "stream": lambda: _stream(clip, settings),
+        "recording": lambda: _recording(clip, settings),
+        "memory": lambda: _memory(clip, soak_frames, settings),
+        "backend": lambda: score_backend(settings.backend, settings.weights),
     }
     machine = f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} logical cores"
     return {"machine": machine} | {part: measures[part]() for part in parts or _PARTS}

@@ -10,7 +10,8 @@ from pathlib import Path
 from depthmark.capture.playback import Playback
 from depthmark.capture.recorder import Recorder
 from depthmark.capture.source import POLL_S, Source
-from depthmark.capture.sources import is_realsense, open_source
+from depthmark.capture.sources import frame_maker, is_camera, open_source
+from depthmark.capture.webcam import Webcam
 from depthmark.cli.console import say
 from depthmark.cli.engine_loop import EngineVitals
 from depthmark.cli.supervisor import Vitals
@@ -49,15 +50,16 @@ class Destination:
 
 def open_replay(settings: Settings, paced: bool, vitals: CaptureVitals) -> Source:
     assert settings.replay is not None
-    file = open_source(
-        settings.replay, depth_scale=settings.depth_scale, intrinsics=settings.intrinsics
-    )
+    file = open_source(settings.replay, **settings.about_files())
     return Playback(file, settings.loop, skip=vitals.frames, paced=paced)
 
 
 def open_camera(settings: Settings, camera: str, vitals: CaptureVitals) -> Source:
-    if not is_realsense(camera):
+    if camera == "demo":
         return Playback(open_source(camera), loop=True, live=True)
+    if is_camera("webcam", camera):
+        make_frame = frame_maker(**settings.about_files())
+        return Webcam(camera, settings.profile, make_frame, wait=bool(vitals.frames))
     from depthmark.capture.realsense_camera import RealSenseCamera
 
     # After a restart it must be the same camera, which may be unplugged just now.

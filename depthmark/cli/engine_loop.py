@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from depthmark.cli.console import StatusLine, say
 from depthmark.cli.meter import Meter, status_line
 from depthmark.cli.supervisor import Vitals
-from depthmark.config import Settings
+from depthmark.config import MAX_SOURCES, Settings
 from depthmark.errors import DepthmarkError
+from depthmark.face import Result
 from depthmark.streaming.frames import FrameReceiver
 from depthmark.streaming.publisher import Publisher
 from depthmark.streaming.sockets import Server
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MAX_SOURCES = 64
 _POLL_S = 0.05
 _STATUS_EVERY_S = 0.5
 _LOGGED_STATUS_EVERY_S = 5.0  # where the status line cannot overwrite itself
@@ -48,6 +49,13 @@ def make_tracker(settings: Settings, **run: Any) -> "Tracker":
     return Tracker(**settings.model_dump(include=names), **run)
 
 
+def _mention_gpu() -> None:
+    from depthmark.engine.backends import gpu_hint
+
+    if hint := gpu_hint():
+        say(hint)
+
+
 def run_engine(
     vitals: EngineVitals, settings: Settings, run_id: str, alone: bool, new_tracker: MakeTracker
 ) -> None:
@@ -61,6 +69,8 @@ def run_engine(
         vitals.frames_endpoint = receiver.endpoint.encode()
         tracker = new_tracker(settings, run_id=run_id, first_face_id=vitals.next_face_id)
         tracker.warm_up()
+        if settings.backend == "auto" and not vitals.restarts:
+            _mention_gpu()
         _Loop(vitals, settings, alone, tracker, receiver, publisher).run()
 
 
@@ -87,13 +97,7 @@ class _Loop:
         self._vitals.ready = True
         while self._vitals.beat():
             self._report()
-            try:
-                delivery = self._receiver.receive(_POLL_S)
-            except DepthmarkError as error:
-                self._reject(error)
-                continue
-            if delivery is not None and not self._meter.is_repeat(delivery):
-                self._process(delivery)
+            self._process(self._receive())
         status = self._meter.status(self._receiver.count_disconnects())
         self._publisher.publish_status(replace(status, state="stopped"))
         if status.sources:
@@ -104,7 +108,8 @@ class _Loop:
         if not self._vitals.ready:
             frames = f"taking frames on {self._receiver.endpoint}, " * self._alone
             waiting = "; waiting for a subscriber" * wait
-            say(f"{frames}publishing on {self._publisher.endpoint}{waiting}")
+            running = f"running {self._tracker.backend}"
+            say(f"{running}, {frames}publishing on {self._publisher.endpoint}{waiting}")
         # After a restart, those who were subscribed need a moment to reconnect.
         patience_s = _RECONNECT_S if self._vitals.ready else float("inf") if wait else 0.0
         deadline_s = time.monotonic() + patience_s
@@ -113,29 +118,50 @@ class _Loop:
             if self._publisher.was_subscribed(_POLL_S):
                 break
 
-    def _process(self, delivery: Delivery) -> None:
-        source = delivery.frame.source
-        try:
-            self._make_room_for(source)
-            result = self._tracker.process(delivery.frame)
-        except DepthmarkError as error:
-            if source not in self._meter.sources:
-                self._tracker.reset(source)
-            if self._alone or delivery.live:  # one bad frame must not end others' streams
-                return self._reject(DepthmarkError(f"a frame of {source!r}: {error}"))
-            raise DepthmarkError(f"{source}: {error}") from error
+    def _receive(self) -> deque[Delivery]:
+        """The next frame, and those of other cameras that are here already and fit its batch."""
+        self._receiver.ask_for_more()
+        deliveries: deque[Delivery] = deque()
+        for number in range(self._tracker.frames_in_batch):
+            try:
+                delivery = self._receiver.receive(0 if number else _POLL_S)
+            except DepthmarkError as error:
+                self._reject(error)
+                continue
+            if delivery is None:
+                break
+            if not self._meter.is_repeat(delivery):
+                deliveries.append(delivery)
+        return deliveries
+
+    def _process(self, deliveries: deque[Delivery]) -> None:
+        while deliveries:
+            try:
+                for result in self._tracker.process_many([each.frame for each in deliveries]):
+                    self._publish(deliveries.popleft(), result)
+            except DepthmarkError as error:
+                self._refuse(deliveries.popleft(), error)
+
+    def _publish(self, delivery: Delivery, result: Result) -> None:
         if result.faces:
             self._vitals.next_face_id = max(self._vitals.next_face_id, result.faces[-1].id + 1)
         self._publisher.publish_result(result, self._vitals.frames)
         self._vitals.frames += 1
+        self._make_room_for(result.source)
         self._meter.count(delivery, result)
+
+    def _refuse(self, delivery: Delivery, error: DepthmarkError) -> None:
+        source = delivery.frame.source
+        if source not in self._meter.sources:
+            self._tracker.reset(source)
+        if not (self._alone or delivery.live):  # else one bad frame must not end others' streams
+            raise DepthmarkError(f"{source}: {error}") from error
+        self._reject(DepthmarkError(f"a frame of {source!r}: {error}"))
 
     def _make_room_for(self, source: str) -> None:
         known = self._meter.sources
         if source not in known and len(known) >= MAX_SOURCES:
-            idlest = min(known, key=lambda name: known[name].seen_at_s)
-            del known[idlest]
-            self._tracker.reset(idlest)
+            del known[min(known, key=lambda name: known[name].seen_at_s)]
 
     def _reject(self, error: DepthmarkError) -> None:
         self._meter.rejected += 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from depthmark.capture.recording import new_recording
-from depthmark.capture.sources import is_realsense
+from depthmark.capture.sources import is_camera
 from depthmark.cli.capture_loop import (
     CaptureVitals,
     Destination,
@@ -21,24 +21,32 @@ from depthmark.cli.supervisor import Worker, supervise
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
 
+_CAMERAS = ("realsense", "webcam")
+
 
 def openers(settings: Settings, paced: bool = True) -> list[Opener]:
     """One for each source that the settings name."""
     cameras = settings.camera
     if bool(cameras) == bool(settings.replay):
-        raise DepthmarkError("give either --camera realsense, --camera demo or --replay FILE")
+        raise DepthmarkError("give either --camera realsense, webcam or demo, or --replay FILE")
     if settings.replay:
         return [partial(open_replay, settings, paced)]
     for camera in cameras:
-        if camera != "demo" and not is_realsense(camera):
+        if camera != "demo" and not any(is_camera(kind, camera) for kind in _CAMERAS):
             raise DepthmarkError(
-                f"camera should be realsense, realsense:SERIAL or demo: {camera!r}"
+                f"camera should be realsense, realsense:SERIAL, webcam, webcam:NUMBER or demo: "
+                f"{camera!r}"
             )
-    real = list(filter(is_realsense, cameras))
-    if len(set(cameras)) < len(cameras) or ("realsense" in real and len(real) > 1):
-        raise DepthmarkError("with several cameras, name each once: --camera realsense:SERIAL")
-    if settings.depth_scale or settings.intrinsics:
-        raise DepthmarkError("depth_scale and intrinsics are for files: a camera knows its own")
+    counts = {kind: sum(is_camera(kind, camera) for camera in cameras) for kind in _CAMERAS}
+    if len(set(cameras)) < len(cameras) or any(k in cameras and n > 1 for k, n in counts.items()):
+        raise DepthmarkError(
+            "with several cameras, name each once: --camera realsense:SERIAL or webcam:NUMBER"
+        )
+    if settings.depth_scale or (not counts["webcam"] and any(settings.about_files().values())):
+        raise DepthmarkError(
+            "depth_scale is for files, and intrinsics and mirrored for files and webcams: "
+            "a depth camera knows its own"
+        )
     return [partial(open_camera, settings, camera) for camera in cameras]
 
 

@@ -33,6 +33,7 @@ def live(
     loop: o.Loop = None,
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
+    mirrored: o.Mirrored = None,
     record: o.Record = None,
     publish: o.Publish = None,
     keys: o.Keys = None,
@@ -60,6 +61,7 @@ def capture(
     loop: o.Loop = None,
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
+    mirrored: o.Mirrored = None,
     record: o.Record = None,
     frames: o.Frames = None,
     keys: o.Keys = None,
@@ -102,6 +104,7 @@ def record(
     replay: o.Replay = None,
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
+    mirrored: o.Mirrored = None,
     duration_s: Annotated[float | None, Option(min=0, help="Or until Ctrl-C.")] = None,
     config: o.Config = None,
 ) -> None:
@@ -116,11 +119,12 @@ def record(
 @app.command()
 def track(
     context: Context,
-    file: Annotated[str, Argument(help="An .npz, .bag or .db3 file, a folder, or demo.")],
+    files: Annotated[list[str], Argument(help="Recordings, videos, photos, folders, or demo.")],
     out: o.Out = None,
     overwrite: o.Overwrite = False,
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
+    mirrored: o.Mirrored = None,
     mode: o.Mode = None,
     backend: o.Backend = None,
     max_faces: o.MaxFaces = None,
@@ -128,13 +132,13 @@ def track(
     weights: o.Weights = None,
     config: o.Config = None,
 ) -> None:
-    """Track every frame of a file, as fast as possible, into JSON Lines."""
+    """Track every frame of the files, as fast as possible, into JSON Lines."""
     from depthmark.cli.output import write_json_lines
-    from depthmark.cli.results import track_file
+    from depthmark.cli.results import track_files
 
-    if out and out.exists() and Path(file).exists() and out.samefile(file):
+    if out and out.exists() and any(Path(f).exists() and out.samefile(f) for f in files):
         raise DepthmarkError(f"{out} is the input: give --out another name")
-    write_json_lines(track_file(file, o.settings_from(context)), out, overwrite)
+    write_json_lines(track_files(files, o.settings_from(context)), out, overwrite)
 
 
 @app.command()
@@ -171,65 +175,83 @@ def make_keys(
 
 @app.command()
 def train(
-    head_model: Annotated[Path, Argument(help="The ICT-FaceKit folder.")],
+    data: Annotated[
+        list[str],
+        Argument(metavar="[color] DIR", help="ICT-FaceKit for depth, or 300-W after `color`."),
+    ],
     out: Annotated[Path, Option(help="The run's folder. A run that is there is resumed.")],
-    only: Annotated[Literal["landmarker", "detector"] | None, Option()] = None,
+    head_model: Annotated[Path | None, Option(help="For color: ICT-FaceKit.")] = None,
+    backgrounds: Annotated[Path | None, Option(help="For color: photos without faces.")] = None,
+    only: Annotated[Literal["landmarker", "detector"] | None, Option(help="For depth.")] = None,
+    fusion: Annotated[Literal["stacked", "per-map"], Option(help="For depth's maps.")] = "stacked",
     seed: Annotated[int, Option(min=0)] = 0,
     renders: Annotated[int | None, Option(min=1, help="Fewer than the full recipe's.")] = None,
     steps: Annotated[int | None, Option(min=1, help="Other than the full recipe's.")] = None,
-    fusion: Annotated[Literal["stacked", "per-map"], Option(help="Of the five maps.")] = "stacked",
+    device: Annotated[Literal["cpu", "cuda"], Option(help="Where the networks learn.")] = "cpu",
     threads: Annotated[int, Option(min=1)] = min(os.cpu_count() or 1, 8),
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Train the depth networks on rendered heads."""
+    """Train the depth networks on rendered heads, or the colour route on 300-W."""
     try:
-        from depthmark.training import train as training
+        from depthmark.training.color.train import train_color
+        from depthmark.training.run import Run
+        from depthmark.training.train import FULL_SIZE, train_depth
     except ModuleNotFoundError as error:
         raise DepthmarkError(f"training needs {error.name}: install the [train] extra") from None
 
-    names = [only] if only else list(training.FULL_SIZE)
-    weights = training.train(
-        head_model,
-        out,
-        names,
-        seed=seed,
-        renders=renders,
-        steps=steps,
-        fusion=fusion,
-        threads=threads,
-        overwrite=overwrite,
-    )
-    print(f"Use them with --weights {weights}")
+    run = Run(out, seed, renders, steps, threads, overwrite, device)
+    match data:
+        case ["color", photos] if head_model and backgrounds and not only:
+            train_color(run, Path(photos), head_model, backgrounds)
+        case [model] if model != "color" and not (head_model or backgrounds):
+            train_depth(run, Path(model), [only] if only else list(FULL_SIZE), fusion)
+        case _:
+            raise DepthmarkError(
+                "give either `train ICT-FaceKit`, or "
+                "`train color 300W --head-model ICT-FaceKit --backgrounds PHOTOS`"
+            )
+    print(f"Use them with --weights {run.weights}")
 
 
 @app.command()
 def evaluate(
-    name: Annotated[Literal["synthetic", "response", "kinect", "clips"], Argument()],
+    name: Annotated[
+        Literal["synthetic", "response", "kinect", "clips", "300w", "stages", "scenes", "videos"],
+        Argument(),
+    ],
     folder: Annotated[Path, Argument(metavar="DIR", help="The head model, or the data set.")],
+    backgrounds: Annotated[Path | None, Option(help="For scenes: photos without faces.")] = None,
     weights: o.Weights = None,
 ) -> None:
     """Measure accuracy, and print the figures as JSON. See docs/figures.md."""
     from depthmark.cli.output import print_figures
     from depthmark.evaluation.yardsticks import evaluate
 
-    print_figures(evaluate(name, folder, weights))
+    print_figures(evaluate(name, folder, backgrounds, weights))
 
 
 @app.command()
 def bench(
+    context: Context,
     parts: Annotated[
-        list[str] | None, Argument(help="Any of speed, stream, recording, memory. All by default.")
+        list[str] | None, Argument(help="Any of speed, stream, recording, memory, backend.")
     ] = None,
     peer_python: Annotated[Path | None, Option(help="A Python that has MediaPipe.")] = None,
     clip: Annotated[str, Option(help="A file that shows one face, with colour.")] = "demo",
     soak_frames: Annotated[int, Option(min=1000, help="For the memory part.")] = 100_000,
+    mode: o.Mode = None,
+    backend: o.Backend = None,
     weights: o.Weights = None,
 ) -> None:
-    """Measure speed, latency and memory, and print the figures as JSON."""
+    """Measure speed, latency and memory, and print the figures as JSON.
+
+    Without parts it runs them all, or with --backend only that back end's own.
+    """
     from depthmark.cli.bench import run_bench
     from depthmark.cli.output import print_figures
 
-    print_figures(run_bench(parts, clip, peer_python, soak_frames, weights))
+    parts = parts or (["backend"] if backend else None)
+    print_figures(run_bench(parts, clip, peer_python, soak_frames, o.settings_from(context)))
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -10,20 +10,22 @@ from depthmark.config import Settings, intrinsics_argument, load_settings
 
 Config = Annotated[Path | None, Option(help="A YAML file of settings. Flags win over it.")]
 
-Mode = Annotated[str | None, Option(help="auto or depth.")]
-Backend = Annotated[str | None, Option(help="auto or onnx.")]
+Mode = Annotated[str | None, Option(help="auto, depth, color or fused.")]
+Backend = Annotated[str | None, Option(help="auto, onnx, torch or tensorrt.")]
 MaxFaces = Annotated[int | None, Option(help="The most faces to follow. 4 by default.")]
 Smooth = Annotated[bool | None, Option("--smooth/--no-smooth", help="On by default.")]
 Weights = Annotated[Path | None, Option(help="A folder of weights from `depthmark train`.")]
 
 Camera = Annotated[
-    list[str] | None, Option(help="realsense, realsense:SERIAL or demo. Repeat it for several.")
+    list[str] | None,
+    Option(help="realsense, realsense:SERIAL, webcam, webcam:NUMBER or demo. Repeatable."),
 ]
-Profile = Annotated[str | None, Option(help="The camera's depth mode, such as 848x480@30.")]
-Replay = Annotated[Path | None, Option(help="An .npz, .bag or .db3 file, or a folder.")]
+Profile = Annotated[str | None, Option(help="The camera's mode, such as 848x480@30.")]
+Replay = Annotated[Path | None, Option(help="A recording, a video, a photo or a folder.")]
 Loop = Annotated[bool | None, Option("--loop", help="Replay without end.")]
 DepthScale = Annotated[float | None, Option(help="A file's metres per unit: 0.001 for mm.")]
 Intrinsics = Annotated[str | None, Option(help="An Open3D or RealSense JSON file, or fx,fy,cx,cy.")]
+Mirrored = Annotated[bool | None, Option("--mirrored", help="Undo a selfie camera's flip.")]
 Record = Annotated[Path | None, Option(help="Also record into this new folder.")]
 
 Publish = Annotated[str | None, Option(help="Where results go. tcp://127.0.0.1:5556 by default.")]

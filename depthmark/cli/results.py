@@ -2,36 +2,76 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
-from itertools import islice
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 
+from depthmark.capture.source import printable
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
+from depthmark.frame import Frame
 
 log = logging.getLogger(__name__)
 
+_MOST_OPEN_FILES = 16
 
-def track_file(file: str, settings: Settings) -> Iterator[Result]:
-    from depthmark.capture.sources import open_source
+
+def track_files(files: list[str], settings: Settings) -> Iterator[Result]:
     from depthmark.cli.engine_loop import make_tracker
 
-    options = {"depth_scale": settings.depth_scale, "intrinsics": settings.intrinsics}
-    with open_source(file, **options) as source:  # type: ignore[arg-type]
+    if len(set(files)) < len(files):
+        raise DepthmarkError("name each file once")
+    with closing(_in_turn(files, settings)) as turns:
+        file, first = next(turns)  # bad input fails before the networks load
         tracker = make_tracker(settings)
-        for number, frame in enumerate(source):
-            if number == 0 and not source.live and frame.depth is not None:
-                # Not random, so that two runs on a file give identical output.
-                seed = (
-                    f"{tracker.weights_hash} {frame.timestamp_ns}".encode() + frame.depth.tobytes()
-                )
-                tracker.run_id = hashlib.sha256(seed).hexdigest()[:32]
-            try:
-                result = tracker.process(frame)
-            except DepthmarkError as error:
-                raise DepthmarkError(f"{file}: {error}") from error
-            yield result
+        if first.start_ns is not None:  # of a file, so that two runs give identical output
+            seed = f"{tracker.weights_hash} {first.timestamp_ns}".encode()
+            tracker.run_id = hashlib.sha256(seed + first.first_image.tobytes()).hexdigest()[:32]
+        in_hand: str | None = None
+
+        def frames() -> Iterator[Frame]:
+            nonlocal in_hand
+            for in_hand, frame in chain([(file, first)], turns):
+                yield frame
+                in_hand = None
+
+        try:
+            yield from tracker.process_many(frames())
+        except DepthmarkError as error:
+            if in_hand is None:  # a reader's own errors name the file
+                raise
+            raise DepthmarkError(f"{in_hand}: {error}") from error
+    log.warning("ran %s", tracker.backend)
+
+
+def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame], None, None]:
+    """A frame of each file in turn, so that they can share batches. Few are open at a time."""
+    from depthmark.capture.sources import open_source
+
+    def read(file: str) -> Generator[tuple[str, Frame], None, None]:
+        with open_source(file, **settings.about_files()) as source:
+            for frame in source:
+                if len(files) > 1:  # files in different folders may have one name
+                    name = file if frame.source == source.name else f"{file}/{frame.source}"
+                    frame.source = printable(name)
+                yield file, frame
+
+    unopened = map(read, files)
+    readers = deque(islice(unopened, _MOST_OPEN_FILES))
+    try:
+        while readers:
+            if turn := next(readers[0], None):
+                readers.rotate(-1)
+                yield turn
+            else:
+                readers.popleft()
+                readers.extend(islice(unopened, 1))
+    finally:
+        for reader in readers:
+            reader.close()
 
 
 def subscription(

@@ -20,7 +20,7 @@ from depthmark.errors import DepthmarkError
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.05
-_STARTING_S = 300.0  # the first start compiles
+_STARTING_S = 3600.0  # the first start compiles, and TensorRT on a Jetson takes its time
 _STOPPING_S = 2.0
 _MOST_CRASHES = 5  # in a row, with no frame in between
 _STOP_SIGNALS = [

@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from depthmark.engine.backend import OnnxBackend
+from depthmark.engine.batching import Network
 from depthmark.engine.pyramid import FACE_PITCH_MM, LEVEL_FOCALS_PX, detector_input, make_level
 from depthmark.models.spec import DETECTOR_STRIDE_PX
 
@@ -20,7 +20,7 @@ Proposal = tuple[np.ndarray, float]  # the face's centre in mm, and the head's s
 
 
 def propose_faces(
-    backend: OnnxBackend, depth: np.ndarray, mm_per_unit: float, K: np.ndarray
+    detector: Network, depth: np.ndarray, mm_per_unit: float, K: np.ndarray
 ) -> list[Proposal]:
     """The likeliest first."""
     scored = []
@@ -30,7 +30,7 @@ def propose_faces(
         if top >= bottom:
             continue
         pitch_mm = np.ascontiguousarray(level.pitch_mm[top:bottom, left:right])
-        cells = backend.detect(detector_input(pitch_mm, focal_px))
+        cells = detector([(detector_input(pitch_mm, focal_px)[None],)])[0]["cells"][0]
         scored.append(_decode(cells, pitch_mm, focal_px, level.K[0, 2] - left, level.K[1, 2] - top))
     if not scored:
         return []

@@ -5,24 +5,37 @@ import math
 import numba
 import numpy as np
 
-from depthmark.engine.depth_route import Measurement, pose_from_axes
+from depthmark.engine.lens import SAME_PLACE
+from depthmark.engine.route import Measurement, pose_from_axes
 
 _STILL_TIME_CONSTANT_S = 0.2
 _LONGEST_GAP_S = 0.5
 # Movement that passes unsmoothed, in units of the points' own sigma: of the head, and of one point.
 _HEAD_MOVEMENT, _POINT_MOVEMENT = 1.6, 2.5
+_DISTANCE_MOVEMENT = 0.06  # a share of the distance
 
 
 def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Measurement:
     if not 0 < elapsed_s < _LONGEST_GAP_S:  # also a clock that jumped or wrapped
         return current
+    if (previous.basis == "color") != (current.basis == "color"):
+        return current
+    memory = math.exp(-elapsed_s / _STILL_TIME_CONSTANT_S)
+    if current.basis == "color":
+        # An assumed distance wavers far more than the points. Left so, it would pass for movement.
+        ratio = previous.next_view.distance_mm / current.next_view.distance_mm
+        kept = ratio ** (memory * math.exp(-((math.log(ratio) / _DISTANCE_MOVEMENT) ** 2)))
+        previous, current = (
+            previous.moved(SAME_PLACE, kept / ratio),
+            current.moved(SAME_PLACE, kept),
+        )
     points_mm, pose = _blend(
         previous.points_mm,
         current.points_mm,
         current.sigma_mm,
         previous.pose,
         current.pose,
-        math.exp(-elapsed_s / _STILL_TIME_CONSTANT_S),
+        memory,
     )
     return current._replace(points_mm=points_mm, pose=pose)
 

@@ -14,7 +14,7 @@ _SAMPLES_PER_SIDE = 48
 _FEWEST_READINGS = 25
 
 
-def check_unit(depth: np.ndarray, depth_scale: float) -> bool:
+def check_unit(depth: np.ndarray, depth_scale: float, has_image: bool) -> bool:
     """Raises if no camera gives such depth. False if the frame has too few readings to tell."""
     step = max(1, min(depth.shape) // _SAMPLES_PER_SIDE)
     readings = depth[::step, ::step]
@@ -28,6 +28,6 @@ def check_unit(depth: np.ndarray, depth_scale: float) -> bool:
         raise DepthmarkError(
             f"{span}, which no camera measures: depth_scale is metres per unit, 0.001 for mm"
         )
-    if near_m > _FACES_M[1] or far_m < _FACES_M[0]:
-        log.warning("%s, and faces are found from 0.2 to 1.5 m", span)
+    if (near_m > _FACES_M[1] and not has_image) or far_m < _FACES_M[0]:
+        log.warning("%s, and depth alone finds faces from 0.2 to 1.5 m", span)
     return True

@@ -41,12 +41,13 @@ def read_stills(folder: Path) -> Iterator[Still]:
     with blaming(labels, ValueError, KeyError, TypeError, IndexError, as_="not the Kinect labels"):
         for entry in json.loads(labels.read_bytes()):
             depth_mm = read_depth_png(folder / entry["depth"])
+            infrared = read_depth_png(folder / entry["ir"])
             height, width = depth_mm.shape
             labels_px = np.array(entry["landmarks"], float).reshape(len(_POINTS), 2)
             columns, rows = labels_px.round().astype(int).clip(0, (width - 1, height - 1)).T
             under_mm = depth_mm[rows, columns]
             K = intrinsics(_FOCAL_PX, (width - 1) / 2, (height - 1) / 2)
-            frame = Frame(depth=depth_mm, depth_scale=0.001, K=K)
+            frame = Frame(depth=depth_mm, depth_scale=0.001, K=K, infrared=infrared)
             distance_mm = float(np.median(under_mm[under_mm > 0]))
             yield Still(entry["subject"], frame, labels_px, distance_mm / _FOCAL_PX)
 
@@ -71,5 +72,6 @@ def _score(stills: list[Still], tracker: Tracker) -> dict[str, Any]:
 
 def kinect(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
     stills = list(read_stills(folder))
-    scores = {stage: _score(stills, tracker) for stage, tracker in both_stages(new_tracker).items()}
+    trackers = both_stages(new_tracker) | {"fused": new_tracker(mode="fused")}
+    scores = {stage: _score(stills, tracker) for stage, tracker in trackers.items()}
     return scores.pop("refined") | scores

@@ -10,7 +10,7 @@ import numpy as np
 
 from depthmark.engine.report import BLENDSHAPES, to_blendshapes
 from depthmark.engine.tracker import Tracker
-from depthmark.evaluation.stills import NewTracker, both_stages, distances, find, mean
+from depthmark.evaluation.stills import NewTracker, both_stages, distances, find, in_mm, mean
 from depthmark.face import Face
 from depthmark.frame import Frame
 from depthmark.geometry import angles_from_rotation, intrinsics
@@ -65,9 +65,7 @@ def renders(
 
 
 def _find(tracker: Tracker, render: Render) -> Face | None:
-    return find(
-        tracker, render.frame, lambda f: distances(f.points_mm, render.truth.points_mm).mean()
-    )
+    return find(tracker, render.frame, lambda f: distances(in_mm(f), render.truth.points_mm).mean())
 
 
 def _groups(render: Render) -> list[str]:
@@ -95,10 +93,10 @@ def score_synthetic(frames: Iterator[Render], new_tracker: NewTracker) -> dict[s
         for stage, tracker in trackers.items():
             face, error_mm = _find(tracker, render), None
             if face is not None:
-                errors = distances(face.points_mm, render.truth.points_mm)
+                errors = distances(in_mm(face), render.truth.points_mm)
                 error_mm = float(errors.mean())
                 if stage == "refined":
-                    within_sigma.append(np.mean(errors < 2.5 * face.sigma_mm))
+                    within_sigma.append(np.mean(errors < 2.5 * np.asarray(face.sigma_mm)))
                     right_visibility.append(np.mean(face.visible == render.visible))
             for group in _groups(render) if stage == "refined" else [stage]:
                 errors_mm[group].append(error_mm)

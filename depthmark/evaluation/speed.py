@@ -1,10 +1,11 @@
-"""The Speed yardstick: the tracker against MediaPipe Face Mesh (lean), in alternating runs."""
+"""The Speed yardstick: the tracker against MediaPipe Face Mesh, in alternating runs."""
 
 import json
 import statistics
 import subprocess
+from collections import defaultdict
 from dataclasses import fields
-from itertools import islice
+from itertools import islice, product
 from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +15,7 @@ import cv2
 import numpy as np
 
 from depthmark.capture.sources import open_source
+from depthmark.config import Settings
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
 from depthmark.evaluation import timing
@@ -24,6 +26,7 @@ WIDTH, HEIGHT = 848, 480
 _MOST_FRAMES = 90
 _RUNS = 3
 _PACES = {"flat_out": (1000, 0.0), "at_30_hz": (150, 1 / 30)}  # calls, and their period
+_PEERS = {"depth": "lean", "color": "lean", "fused": "refined"}  # that each mode is set against
 _read_every_field = attrgetter(*(field.name for field in fields(Face)))
 
 
@@ -32,9 +35,9 @@ def bench_frames(clip: str) -> list[Frame]:
     frames = []
     with open_source(clip) as source:
         for frame in islice(source, _MOST_FRAMES):
-            if frame.color is None or frame.color_K is not None:
+            if frame.depth is None or frame.color is None or frame.color_K is not None:
                 raise DepthmarkError(f"{clip}: the bench needs colour that is aligned with depth")
-            assert frame.depth is not None and frame.K is not None
+            assert frame.K is not None
             height, width = frame.depth.shape
             zoom = min(WIDTH / width, HEIGHT / height)
             left, top = (WIDTH - 1 - zoom * (width - 1)) / 2, (HEIGHT - 1 - zoom * (height - 1)) / 2
@@ -60,8 +63,10 @@ def _time_tracker(
     return timing.time_calls(call, calls, period_s)
 
 
-def _time_peer(python: Path, images: Path, calls: int, period_s: float) -> dict[str, float]:
-    command = [python, timing.__file__, images, calls, period_s]
+def _time_peer(
+    python: Path, kind: str, images: Path, calls: int, period_s: float
+) -> dict[str, float]:
+    command = [python, timing.__file__, kind, images, calls, period_s]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
@@ -71,26 +76,25 @@ def _time_peer(python: Path, images: Path, calls: int, period_s: float) -> dict[
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def speed(frames: list[Frame], peer_python: Path | None, weights: Path | None) -> dict[str, Any]:
+def speed(frames: list[Frame], peer_python: Path | None, settings: Settings) -> dict[str, Any]:
     figures: dict[str, Any] = {}
+    peers = [pair for pair in _PEERS.items() if settings.mode in ("auto", pair[0])]
     with TemporaryDirectory() as folder:
         images = Path(folder) / "images.npy"
         if peer_python:
             np.save(images, np.array([frame.color for frame in frames]))
         for pace, (calls, period_s) in _PACES.items():
-            runs: dict[str, list[dict[str, float]]] = {}
-            for _ in range(_RUNS):
-                for max_faces in (1, 4):
-                    tracker = Tracker(mode="depth", max_faces=max_faces, weights=weights)
-                    run = _time_tracker(frames, tracker, calls, period_s)
-                    runs.setdefault(f"max_faces_{max_faces}", []).append(run)
+            runs: dict[str, list[dict[str, float]]] = defaultdict(list)
+            for _, (mode, peer) in product(range(_RUNS), peers):
                 if peer_python:
-                    run = _time_peer(peer_python, images, calls, period_s)
-                    runs.setdefault("mediapipe_lean", []).append(run)
-            peers = runs.get("mediapipe_lean", [])
-            for name in runs.keys() - {"mediapipe_lean"}:
-                for ours, peer in zip(runs[name], peers, strict=False):
-                    ours["times_faster"] = peer["mean_ms"] / ours["mean_ms"]
+                    theirs = _time_peer(peer_python, peer, images, calls, period_s)
+                    runs[f"mediapipe_{peer}"].append(theirs)
+                for max_faces in (1, 4):
+                    tracker = Tracker(mode, settings.backend, max_faces, weights=settings.weights)
+                    ours = _time_tracker(frames, tracker, calls, period_s)
+                    if peer_python:
+                        ours["times_faster"] = theirs["mean_ms"] / ours["mean_ms"]
+                    runs[f"{mode}_max_faces_{max_faces}"].append(ours)
             figures[pace] = {
                 name: {key: statistics.median(run[key] for run in each) for key in each[0]}
                 for name, each in runs.items()

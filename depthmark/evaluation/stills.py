@@ -20,8 +20,21 @@ def both_stages(new_tracker: NewTracker) -> dict[str, Tracker]:
 def find(tracker: Tracker, frame: Frame, error_mm: Callable[[Face], float]) -> Face | None:
     """The labelled face, if a tracker that has seen no other frame finds it."""
     tracker.reset()
-    face = min(tracker.process(frame).faces, key=error_mm, default=None)
-    return face if face is not None and error_mm(face) < FOUND_WITHIN_MM else None
+    return nearest(metric_faces(tracker, frame), error_mm, FOUND_WITHIN_MM)
+
+
+def nearest(faces: list[Face], error: Callable[[Face], float], limit: float) -> Face | None:
+    face = min(faces, key=error, default=None)
+    return face if face is not None and error(face) < limit else None
+
+
+def metric_faces(tracker: Tracker, frame: Frame) -> list[Face]:
+    return [face for face in tracker.process(frame).faces if face.points_mm is not None]
+
+
+def in_mm(face: Face) -> np.ndarray:
+    assert face.points_mm is not None
+    return face.points_mm
 
 
 def mean(values: list[float] | np.ndarray) -> float | None:

@@ -33,11 +33,12 @@ def time_calls(call: Callable[[int], bool], calls: int, period_s: float) -> dict
     }
 
 
-def _time_mediapipe(images_path: str, calls: int, period_s: float) -> dict[str, float]:
+def _time_mediapipe(kind: str, images_path: str, calls: int, period_s: float) -> dict[str, float]:
     import mediapipe
 
     images = np.load(images_path)
-    with mediapipe.solutions.face_mesh.FaceMesh(max_num_faces=1, refine_landmarks=False) as mesh:
+    options = {"max_num_faces": 1, "refine_landmarks": kind == "refined"}
+    with mediapipe.solutions.face_mesh.FaceMesh(**options) as mesh:
         return time_calls(
             lambda n: bool(mesh.process(images[n % len(images)]).multi_face_landmarks),
             calls,
@@ -46,4 +47,6 @@ def _time_mediapipe(images_path: str, calls: int, period_s: float) -> dict[str, 
 
 
 if __name__ == "__main__":
-    print(json.dumps(_time_mediapipe(sys.argv[1], int(sys.argv[2]), float(sys.argv[3]))))
+    print(
+        json.dumps(_time_mediapipe(sys.argv[1], sys.argv[2], int(sys.argv[3]), float(sys.argv[4])))
+    )

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from depthmark.engine.tracker import Tracker
-from depthmark.evaluation import clips, kinect, rendered
+from depthmark.errors import DepthmarkError
+from depthmark.evaluation import clips, kinect, photos, rendered
 from depthmark.evaluation.stills import NewTracker
 
 _YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
@@ -14,9 +15,17 @@ _YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
     "response": rendered.response,
     "kinect": kinect.kinect,
     "clips": clips.clips,
+    "300w": photos.landmarks,
+    "stages": photos.stages,
+    "videos": photos.videos,
 }
 
 
-def evaluate(name: str, folder: Path, weights: Path | None) -> dict[str, Any]:
+def evaluate(
+    name: str, folder: Path, backgrounds: Path | None, weights: Path | None
+) -> dict[str, Any]:
     new_tracker = partial(Tracker, mode="depth", smooth=False, weights=weights)
-    return {"weights": new_tracker().weights_hash} | _YARDSTICKS[name](folder, new_tracker)
+    if (name == "scenes") != (backgrounds is not None):
+        raise DepthmarkError("scenes, and only scenes, needs --backgrounds: photos without faces")
+    score = partial(photos.scenes, backgrounds) if backgrounds else _YARDSTICKS[name]
+    return {"weights": new_tracker(mode="auto").weights_hash} | score(folder, new_tracker)

@@ -12,8 +12,8 @@ from depthmark.models.spec import CROP_PITCH_MM, CROP_PX, EXPRESSIONS, LANDMARKS
 Fusion = Literal["stacked", "per-map"]
 
 _MAPS = len(MAP_NAMES)
-_FEATURES = 256
-_TOKEN = 64
+FEATURES = 256
+TOKEN = 64
 _TOKEN_SUMMARY = 6
 _PATCH_PX = round(PATCH_MM / CROP_PITCH_MM)
 _RELIEF_UNIT_MM = 8.0
@@ -42,13 +42,13 @@ class GlobalStage(nn.Sequential):
     "stacked" takes the maps as channels of one tower. The widths make them equally fast.
     """
 
-    def __init__(self, fusion: Fusion) -> None:
+    def __init__(self, maps: int, fusion: Fusion = "stacked", first_kernel: int = 4) -> None:
         groups, (fine, middle, coarse) = {
             "stacked": (1, (32, 64, 96)),
-            "per-map": (_MAPS, (40, 120, 200)),
+            "per-map": (maps, (40, 120, 200)),
         }[fusion]
         super().__init__(
-            conv_block(_MAPS, fine, kernel=4, stride=4, groups=groups),
+            conv_block(maps, fine, first_kernel, stride=4, groups=groups),
             Residual(conv_block(fine, fine, groups=groups)),
             conv_block(fine, middle, stride=2, groups=groups),
             Residual(conv_block(middle, middle, groups=groups)),
@@ -56,8 +56,8 @@ class GlobalStage(nn.Sequential):
             Residual(conv_block(coarse, coarse, groups=groups)),
             conv_block(coarse, 40, kernel=1, groups=groups),
             nn.Flatten(),
-            nn.Linear(40 * (CROP_PX // 16) ** 2, _FEATURES, bias=False),
-            nn.BatchNorm1d(_FEATURES),
+            nn.Linear(40 * (CROP_PX // 16) ** 2, FEATURES, bias=False),
+            nn.BatchNorm1d(FEATURES),
             nn.ReLU(),
         )
 
@@ -68,10 +68,10 @@ class Mixer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.across = nn.Parameter(torch.eye(LANDMARKS))
-        self.norm = nn.LayerNorm(_TOKEN)
-        self.widen = nn.Linear(_TOKEN, 2 * _TOKEN, bias=False)
-        self.landmark_bias = nn.Parameter(torch.zeros(LANDMARKS, 2 * _TOKEN))
-        self.narrow = nn.Linear(2 * _TOKEN, _TOKEN, bias=False)
+        self.norm = nn.LayerNorm(TOKEN)
+        self.widen = nn.Linear(TOKEN, 2 * TOKEN, bias=False)
+        self.landmark_bias = nn.Parameter(torch.zeros(LANDMARKS, 2 * TOKEN))
+        self.narrow = nn.Linear(2 * TOKEN, TOKEN, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         hidden = torch.relu(self.widen(self.norm(tokens)) + self.landmark_bias)
@@ -79,38 +79,49 @@ class Mixer(nn.Module):
         return tokens + self.across @ update
 
 
+class Patches(nn.Module):
+    """Cuts a patch around each landmark, on whole pixels: interpolation takes twice the time."""
+
+    offsets: Tensor
+
+    def __init__(self, side_px: int, pitch_mm: float, patch_px: int) -> None:
+        super().__init__()
+        self.side_px, self.pitch_mm, self.patch_px = side_px, pitch_mm, patch_px
+        steps = torch.arange(patch_px)
+        offsets = (steps[:, None] * side_px + steps).flatten()
+        self.register_buffer("offsets", offsets, persistent=False)
+
+    def forward(self, maps: Tensor, positions_mm: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, C * 68, pixels), and how far each landmark lies from its patch's centre."""
+        channels, last_px = maps.shape[1], self.side_px - self.patch_px
+        position_px = positions_mm * (1 / self.pitch_mm) + last_px / 2
+        corner_px = position_px.round().clamp(0, last_px)
+        column, row = corner_px.long().split(1, dim=2)
+        index = (row * self.side_px + column + self.offsets).flatten(1)[:, None]
+        gathered = maps.flatten(2).gather(2, index.expand(-1, channels, -1))
+        return gathered.reshape(-1, channels * LANDMARKS, self.patch_px**2), position_px - corner_px
+
+
 class LocalStage(nn.Module):
     """A patch of the maps around each landmark -> one feature vector for each landmark."""
 
-    patch_offsets: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        steps = torch.arange(_PATCH_PX)
-        offsets = (steps[:, None] * CROP_PX + steps).flatten()
-        self.register_buffer("patch_offsets", offsets, persistent=False)
-        self.from_patch = nn.Linear(_MAPS * _PATCH_PX**2 + 5, _TOKEN, bias=False)
-        self.from_global = nn.Linear(_FEATURES, _TOKEN)
-        self.landmark_bias = nn.Parameter(torch.randn(LANDMARKS, _TOKEN) * 0.3)
+        self.cut = Patches(CROP_PX, CROP_PITCH_MM, _PATCH_PX)
+        self.from_patch = nn.Linear(_MAPS * _PATCH_PX**2 + 5, TOKEN, bias=False)
+        self.from_global = nn.Linear(FEATURES, TOKEN)
+        self.landmark_bias = nn.Parameter(torch.randn(LANDMARKS, TOKEN) * 0.3)
         self.mixers = nn.Sequential(Mixer(), Mixer(), Mixer())
 
     def patches(self, maps: Tensor, points: Tensor) -> Tensor:
-        """(B, 68, features): each patch, where its landmark lies in it, and where in the crop.
-
-        Patches sit on whole pixels, since a gather takes half the time of interpolation.
-        """
-        position_px, depth_mm = points.split([2, 1], dim=2)
-        position_px = position_px * (1 / CROP_PITCH_MM) + (CROP_PX - _PATCH_PX) / 2
-        corner_px = position_px.round().clamp(0, CROP_PX - _PATCH_PX)
-        column, row = corner_px.long().split(1, dim=2)
-        index = (row * CROP_PX + column + self.patch_offsets).flatten(1)[:, None]
-        gathered = maps.flatten(2).gather(2, index.expand(-1, _MAPS, -1))
-        gathered = gathered.reshape(-1, _MAPS * LANDMARKS, _PATCH_PX**2)
+        """(B, 68, features): each patch, where its landmark lies in it, and where in the crop."""
+        positions_mm, depth_mm = points.split([2, 1], dim=2)
+        gathered, within_px = self.cut(maps, positions_mm)
         range_map, normal_x, normal_y, normal_z, shape_index = gathered.split(LANDMARKS, dim=1)
         relief = (range_map - depth_mm * (1 / RANGE_UNIT_MM)) * (RANGE_UNIT_MM / _RELIEF_UNIT_MM)
         # normal_z is 0 in a hole, where the range means nothing.
         relief = relief.clamp(-2, 2) * normal_z
-        where = [(position_px - corner_px) * 4, points * (1 / RANGE_UNIT_MM)]
+        where = [within_px * 4, points * (1 / RANGE_UNIT_MM)]
         return torch.cat([relief, normal_x, normal_y, normal_z, shape_index, *where], dim=2)
 
     def forward(self, maps: Tensor, points: Tensor, features: Tensor) -> Tensor:
@@ -118,32 +129,24 @@ class LocalStage(nn.Module):
         return self.mixers(tokens + self.from_global(features)[:, None])
 
 
-class Landmarker(nn.Module):
-    """(B, 2, 64, 64) crops -> `Estimate`."""
+class Readout(nn.Module):
+    """The last layers of either route's landmarker."""
 
-    def __init__(self, fusion: Fusion = "stacked") -> None:
-        super().__init__()
-        self.maps = AttributeMaps()
-        self.global_stage = GlobalStage(fusion)
-        self.global_head = nn.Linear(_FEATURES, LANDMARKS * 3)
-        self.local_stage = LocalStage()
-        self.point_norm = nn.LayerNorm(_TOKEN)
-        self.point_head = nn.Linear(_TOKEN, 5)
+    def add_readout(self) -> None:
+        self.point_norm = nn.LayerNorm(TOKEN)
+        self.point_head = nn.Linear(TOKEN, 5)
         # As in the paper, each landmark also has a regressor of its own.
-        self.landmark_head = nn.Parameter(torch.zeros(LANDMARKS, _TOKEN, 3))
-        self.summarise = nn.Linear(_TOKEN, _TOKEN_SUMMARY)
-        self.face_features = nn.Linear(_FEATURES + LANDMARKS * (_TOKEN_SUMMARY + 3), 128)
+        self.landmark_head = nn.Parameter(torch.zeros(LANDMARKS, TOKEN, 3))
+        self.summarise = nn.Linear(TOKEN, _TOKEN_SUMMARY)
+        self.face_features = nn.Linear(FEATURES + LANDMARKS * (_TOKEN_SUMMARY + 3), 128)
         self.face_head = nn.Linear(128, 11 + len(EXPRESSIONS))
-        for head in (self.global_head, self.point_head, self.face_head):
+        for head in (self.point_head, self.face_head):
             nn.init.zeros_(head.weight)
 
-    def forward(self, crop: Tensor) -> Estimate:
-        maps = self.maps(crop)
-        features = self.global_stage(maps)
-        global_points = self.global_head(features).reshape(-1, LANDMARKS, 3) * _GLOBAL_UNIT_MM
-        start = global_points.detach()
-
-        tokens = self.point_norm(self.local_stage(maps, start, features))
+    def read_out(
+        self, tokens: Tensor, features: Tensor, start: Tensor, global_points: Tensor
+    ) -> Estimate:
+        tokens = self.point_norm(tokens)
         shift, log_sigma, visible_logit = self.point_head(tokens).split([3, 1, 1], dim=2)
         shift = shift + (tokens[:, :, None] * self.landmark_head.transpose(1, 2)).sum(dim=3)
         points = start + shift * _LOCAL_UNIT_MM
@@ -163,3 +166,24 @@ class Landmarker(nn.Module):
             axes=axes.reshape(-1, 2, 3),
             expression=expression,
         )
+
+
+class Landmarker(Readout):
+    """(B, 2, 64, 64) crops -> `Estimate`."""
+
+    def __init__(self, fusion: Fusion = "stacked") -> None:
+        super().__init__()
+        self.maps = AttributeMaps()
+        self.global_stage = GlobalStage(_MAPS, fusion)
+        self.global_head = nn.Linear(FEATURES, LANDMARKS * 3)
+        self.local_stage = LocalStage()
+        nn.init.zeros_(self.global_head.weight)
+        self.add_readout()
+
+    def forward(self, crop: Tensor) -> Estimate:
+        maps = self.maps(crop)
+        features = self.global_stage(maps)
+        global_points = self.global_head(features).reshape(-1, LANDMARKS, 3) * _GLOBAL_UNIT_MM
+        start = global_points.detach()
+        tokens = self.local_stage(maps, start, features)
+        return self.read_out(tokens, features, start, global_points)

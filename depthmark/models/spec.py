@@ -17,6 +17,12 @@ CROP_PITCH_MM = 3.0
 CROP_RANGE_MM = 130.0  # anything farther behind the centre is background
 PATCH_MM = 30.0
 
+# The colour route's crop spans the same 192 mm. Its pyramid halves it twice.
+IMAGE_CROP_PX = 128
+IMAGE_PITCH_MM = 1.5
+IMAGE_MIDDLE_PX = (IMAGE_CROP_PX - 1) / 2
+LBP_MODES = 3
+
 DETECTOR_STRIDE_PX = 8
 DETECTOR_CHANNELS = 4
 
@@ -36,6 +42,17 @@ EXPRESSION_GROUPS: dict[str, tuple[str, ...]] = {
     **{name: (name,) for name in _CENTRAL},
 }
 EXPRESSIONS = tuple(name for group in EXPRESSION_GROUPS.values() for name in group)
+
+JAW, INNER = slice(0, 17), slice(17, 68)
+COMPONENTS = {
+    "contour": np.r_[0:3, 14:17],
+    "cheeks": np.r_[3:6, 11:14],
+    "chin": np.r_[6:11],
+    "eyebrows": np.r_[17:27],
+    "nose": np.r_[27:36],
+    "eyes": np.r_[36:48],
+    "mouth": np.r_[48:68],
+}
 
 # Each landmark's twin on the other side of the face.
 MIRRORED_POINTS = np.r_[

@@ -90,19 +90,21 @@ class FrameReceiver:
         options = {zmq.MAXMSGSIZE: 2 * wire.MAX_FRAME_BYTES, zmq.RCVHWM: 2, **HEARTBEATS}
         self._socket = server.bind(zmq.ROUTER, endpoint, options, secure)
         self._monitor = Monitor(self._socket, zmq.EVENT_DISCONNECTED)
-        self._sender: bytes | None = None
+        self._senders: list[bytes] = []
         self._disconnects = 0
         self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
+    def ask_for_more(self) -> None:
+        """Tells those whose frames were received that they are done with."""
+        while self._senders:
+            self._socket.send_multipart([self._senders.pop(), _NEXT])
+
     def receive(self, timeout_s: float) -> wire.Delivery | None:
-        """Raises `DepthmarkError` for a bad message. Asks the last sender for its next frame."""
-        if self._sender is not None:
-            self._socket.send_multipart([self._sender, _NEXT])
-            self._sender = None
+        """Raises `DepthmarkError` for a bad message."""
         if not self._socket.poll(round(timeout_s * 1000)):
             return None
         sender, *parts = self._socket.recv_multipart(copy=False)
-        self._sender = sender.bytes
+        self._senders.append(sender.bytes)
         return wire.decode_delivery([part.buffer for part in parts])
 
     def count_disconnects(self) -> int:

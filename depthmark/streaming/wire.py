@@ -10,7 +10,7 @@ import numpy as np
 
 from depthmark.errors import DepthmarkError, blaming
 from depthmark.face import Face, Pose, Result
-from depthmark.frame import FIELD_NDIM, Frame
+from depthmark.frame import FIELD_NDIM, IMAGE_FIELDS, Frame
 from depthmark.streaming.status import SourceStatus, Status
 
 VERSION = 1
@@ -22,9 +22,8 @@ MAX_FRAME_BYTES = 2**25
 _MAX_HEADER_BYTES = 4096
 _MAX_SOURCE_CHARACTERS = 255
 
-_IMAGES = ("depth", "color", "infrared")
 _IMAGE_DTYPES = ("|u1", "<u2", "<f4")
-_FRAME_VALUES = (*(name for name in FIELD_NDIM if name not in _IMAGES), "source", "start_ns")
+_FRAME_VALUES = (*(name for name in FIELD_NDIM if name not in IMAGE_FIELDS), "source", "start_ns")
 _FACE_ARRAYS = {
     "points_mm": ((68, 3), np.float32),
     "points_px": ((68, 2), np.float32),
@@ -87,10 +86,13 @@ def decode_result(data: bytes) -> tuple[Result, int]:
 
 def _decode_face(face: dict[str, Any]) -> Face:
     arrays: dict[str, Any] = {
-        name: np.array(face[name], dtype).reshape(shape)
+        name: None
+        if face[name] is None and name.endswith("_mm")
+        else np.array(face[name], dtype).reshape(shape)
         for name, (shape, dtype) in _FACE_ARRAYS.items()
     }
-    pose = Pose.from_matrix(np.array(face["pose"]["matrix"], float).reshape(4, 4))
+    matrix = np.array(face["pose"]["matrix"], float).reshape(4, 4)
+    pose = Pose.from_matrix(matrix, assumed=arrays["points_mm"] is None)
     return Face(
         **_typed(face, id=int, score=float, route=str, blendshapes=dict), **arrays, pose=pose
     )
@@ -116,7 +118,7 @@ def encode_delivery(delivery: Delivery) -> list[Any]:
     frame = delivery.frame
     images = {
         name: np.ascontiguousarray(image)
-        for name in _IMAGES
+        for name in IMAGE_FIELDS
         if (image := getattr(frame, name)) is not None
     }
     if (size_bytes := sum(image.nbytes for image in images.values())) > MAX_FRAME_BYTES:
@@ -139,7 +141,11 @@ def decode_delivery(parts: Sequence[bytes | memoryview]) -> Delivery:
         if len(fields["source"]) > _MAX_SOURCE_CHARACTERS:
             raise DepthmarkError("its source's name is too long")
         for (name, dtype, shape), pixels in zip(header["images"], parts[1:], strict=True):
-            if name not in _IMAGES or dtype not in _IMAGE_DTYPES or math.prod(map(int, shape)) < 1:
+            if (
+                name not in IMAGE_FIELDS
+                or dtype not in _IMAGE_DTYPES
+                or math.prod(map(int, shape)) < 1
+            ):
                 raise DepthmarkError("it holds an unknown kind of image")
             fields[name] = np.frombuffer(pixels, dtype).reshape(shape)
         return Delivery(

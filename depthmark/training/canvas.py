@@ -43,24 +43,36 @@ def _unit_capsule() -> tuple[np.ndarray, np.ndarray]:
 _CAPSULE, _CAPSULE_TRIANGLES = _unit_capsule()
 _CAPSULE_SIGN, _CAPSULE_EXTENT = np.sign(_CAPSULE), np.abs(_CAPSULE)
 _CAPSULE_HALF = _CAPSULE_SIGN * (0, 0, 1)
+_NO_PAINT = np.empty((0, 0), np.float32)
 _OBLIQUE = np.array([0.01, 0.02, 1.0])
 
 Vector = np.ndarray | tuple[float, float, float]
 
 
 class Canvas:
-    """Each `pose` is 4x4, from the shape's own frame to the camera's, and may scale."""
+    """Each `pose` is 4x4, from the shape's own frame to the camera's, and may scale.
 
-    def __init__(self, K: np.ndarray, width: int, height: int) -> None:
+    `paint` holds a mesh's own values, interpolated between its vertices, and 0 elsewhere.
+    """
+
+    def __init__(self, K: np.ndarray, width: int, height: int, paints: int = 0) -> None:
         self.K = K
         self.depth_mm = np.full((height, width), FAR_MM, np.float32)
         self.material = np.zeros((height, width), np.uint8)
+        self.paint = np.zeros((height, width, paints), np.float32)
 
     def mesh(
-        self, pose: np.ndarray, vertices: np.ndarray, triangles: np.ndarray, materials: np.ndarray
+        self,
+        pose: np.ndarray,
+        vertices: np.ndarray,
+        triangles: np.ndarray,
+        materials: np.ndarray,
+        paints: np.ndarray | None = None,
     ) -> None:
         """`materials` has one entry for each vertex, or one for all."""
-        _rasterise(self.depth_mm, self.material, self.K @ pose[:3], vertices, triangles, materials)
+        buffers = (self.depth_mm, self.material, self.paint)
+        paints = _NO_PAINT if paints is None else paints
+        _rasterise(*buffers, self.K @ pose[:3], vertices, triangles, materials, paints)
 
     def solid(
         self,
@@ -91,6 +103,7 @@ class Canvas:
         nearer = depth_mm < np.minimum(self.depth_mm, FAR_MM / 2)
         np.copyto(self.depth_mm, depth_mm, where=nearer)
         np.copyto(self.material, Material.OBJECT.value, where=nearer)
+        self.paint[nearer] = 0
 
     def sees(self, points_mm: np.ndarray) -> np.ndarray:
         """Whether any of the four pixels around each point shows it."""
@@ -108,10 +121,12 @@ class Canvas:
 def _rasterise(
     depth_mm: np.ndarray,
     material: np.ndarray,
+    paint: np.ndarray,
     projection: np.ndarray,
     vertices: np.ndarray,
     triangles: np.ndarray,
     materials: np.ndarray,
+    paints: np.ndarray,
 ) -> None:
     height, width = depth_mm.shape
     screen = np.empty((len(vertices), 3))
@@ -147,3 +162,9 @@ def _rasterise(
                     if z < depth_mm[row, column]:
                         depth_mm[row, column] = z
                         material[row, column] = materials[min(a, len(materials) - 1)]
+                        for i in range(paint.shape[2]):
+                            paint[row, column, i] = (
+                                paints[a, i] * (1 - wb - wc) + paints[b, i] * wb + paints[c, i] * wc
+                                if len(paints)
+                                else 0
+                            )

@@ -12,9 +12,10 @@ import numpy as np
 from depthmark.capture.sources import open_source
 from depthmark.engine.tracker import Tracker
 from depthmark.geometry import intrinsics, project, rotation_from_angles
-from depthmark.models.spec import EXPRESSIONS
+from depthmark.models.spec import COMPONENTS, EXPRESSIONS, LANDMARKS
 from depthmark.training.canvas import Canvas, Material
 from depthmark.training.head_model import load_head_model
+from depthmark.training.make_up import MakeUp, paint_face
 from depthmark.training.person import PersonRenderer, Placement
 from depthmark.training.sensor import Sensor, measure
 
@@ -24,6 +25,11 @@ _SENSOR = Sensor("structured", 330, noise_at_1m_mm=1.5, noise_growth=2, grain_px
 _PERSON_SEED, _SENSOR_SEED = 4, 3
 _COLOURS = np.zeros((len(Material), 3))
 _COLOURS[:4] = (70, 75, 85), (225, 175, 150), (80, 55, 40), (70, 100, 150)
+_MAKE_UP = MakeUp((190, 110, 105), (50, 25, 25), (235, 235, 230), (90, 65, 45), (80, 55, 40))
+_FINER = 3
+# The head model's points lie above the brows' hair, and below the eyes' opening.
+_PAINTED_AT_MM = np.zeros((LANDMARKS, 3))
+_PAINTED_AT_MM[COMPONENTS["eyebrows"], 1], _PAINTED_AT_MM[COMPONENTS["eyes"], 1] = 4, -1.5
 
 
 def _placement(phase: float) -> Placement:
@@ -48,19 +54,14 @@ def _light(depth_mm: np.ndarray) -> np.ndarray:
 
 
 def _paint(canvas: Canvas, points_mm: np.ndarray) -> np.ndarray:
-    """Enough of a face that a colour tracker can be timed on the same clip."""
+    """Enough of a face that colour trackers can be timed on the same clip."""
     albedo = _COLOURS[canvas.material].astype(np.uint8)
-    points = np.round(project(points_mm, _K) * 16).astype(np.int32)
-    for outline, colour in ((points[48:60], (190, 110, 105)), (points[60:68], (70, 30, 30))):
-        cv2.fillPoly(albedo, [outline], colour, cv2.LINE_AA, 4)
-    for eye, brow in ((points[36:42], points[17:22]), (points[42:48], points[22:27])):
-        cv2.fillPoly(albedo, [eye], (235, 235, 230), cv2.LINE_AA, 4)
-        cv2.circle(
-            albedo, eye.mean(axis=0).astype(int).tolist(), 44, (50, 35, 25), -1, cv2.LINE_AA, 4
-        )
-        cv2.polylines(albedo, [brow], False, (80, 55, 40), 2, cv2.LINE_AA, 4)
+    fine = cv2.resize(albedo, None, fx=_FINER, fy=_FINER, interpolation=cv2.INTER_NEAREST)
+    points_px = (project(points_mm, _K) + 0.5) * _FINER - 0.5
+    paint_face(fine, points_px, _FINER * _K[0, 0] / points_mm[:, 2].mean(), _MAKE_UP)
+    painted = cv2.resize(fine, (_WIDTH, _HEIGHT), interpolation=cv2.INTER_AREA)
     # Coarse steps of light keep the file small.
-    return (albedo * (np.round(_light(canvas.depth_mm) * 24) / 24)[..., None]).astype(np.uint8)
+    return (painted * (np.round(_light(canvas.depth_mm) * 24) / 24)[..., None]).astype(np.uint8)
 
 
 def render_clip(head_model: Path, path: Path) -> None:
@@ -72,7 +73,7 @@ def render_clip(head_model: Path, path: Path) -> None:
             canvas, np.random.default_rng(_PERSON_SEED), _placement(phase), bare=True
         )
         depth.append(measure(canvas, _SENSOR, np.random.default_rng(_SENSOR_SEED), flicker))
-        color.append(_paint(canvas, person.points_mm))
+        color.append(_paint(canvas, person.points_mm + _PAINTED_AT_MM @ person.rotation.T))
         truth.append(person.points_mm)
     np.savez_compressed(
         path,
@@ -86,7 +87,7 @@ def render_clip(head_model: Path, path: Path) -> None:
 
 def draw_picture(clip: Path, path: Path) -> None:
     """The depth, shaded, with the tracker's landmarks on it."""
-    tracker, panels, zoom = Tracker(), [], 2
+    tracker, panels, zoom = Tracker(mode="depth"), [], 2
     for number, frame in enumerate(open_source(clip)):
         faces = tracker.process(frame).faces
         if number not in (0, 10, 27, 46) or frame.depth is None:

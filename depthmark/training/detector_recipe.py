@@ -37,7 +37,7 @@ def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     output = network(batch["level"])
     logit, regressed = output[:, 0], output[:, None, 1:]
     x_px, y_px, size, required = batch["faces"][..., None, None].unbind(2)
-    cells = torch.arange(output.shape[-1])
+    cells = torch.arange(output.shape[-1], device=output.device)
     offset_x, offset_y = torch.broadcast_tensors(
         x_px / DETECTOR_STRIDE_PX - cells, y_px / DETECTOR_STRIDE_PX - cells[:, None]
     )

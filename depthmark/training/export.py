@@ -8,15 +8,8 @@ import torch
 from safetensors.torch import save
 from torch import nn
 
-from depthmark.models.detector import Detector
-from depthmark.models.landmarker import Estimate
-from depthmark.models.spec import CROP_PX, DETECTOR_CHANNELS, WEIGHTS_FORMAT
-
-
-def example_input(network: nn.Module) -> torch.Tensor:
-    if isinstance(network, Detector):
-        return torch.zeros(1, DETECTOR_CHANNELS, 64, 96)
-    return torch.zeros(1, 2, CROP_PX, CROP_PX)
+from depthmark.models.networks import NETWORKS
+from depthmark.models.spec import WEIGHTS_FORMAT
 
 
 def export(network: nn.Module, stem: Path) -> None:
@@ -26,16 +19,15 @@ def export(network: nn.Module, stem: Path) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
     stem.with_suffix(".safetensors").write_bytes(save(network.state_dict(), metadata))
 
-    is_detector = isinstance(network, Detector)
+    kind = NETWORKS[stem.name]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         program = torch.onnx.export(
             network,
-            (example_input(network),),
-            input_names=["input"],
-            output_names=["cells"] if is_detector else Estimate._fields,
-            dynamic_shapes=({2: "height", 3: "width"},) if is_detector else None,
+            kind.example_inputs(),
+            output_names=kind.outputs,
+            dynamic_shapes=({2: "height", 3: "width"},) if kind.any_size else None,
             verbose=False,
         )
     assert program is not None

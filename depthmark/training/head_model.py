@@ -36,6 +36,8 @@ class HeadModel:
     expression: np.ndarray  # (len(EXPRESSIONS), V * 3)
     triangles: np.ndarray  # (T, 3)
     is_skin: np.ndarray  # (V,)
+    is_teeth: np.ndarray
+    is_gums: np.ndarray
 
 
 def load_head_model(path: Path) -> HeadModel:
@@ -98,21 +100,21 @@ def _thin(arrays: dict[str, np.ndarray]) -> HeadModel:
     material = arrays["material_names"][arrays["triangle_material"]]
 
     merged_into = np.arange(len(open_mm))
-    is_skin = np.zeros(len(open_mm), bool)
+    part_names = np.full(len(open_mm), "", object)
     for name, cell_mm in reversed(_CELL_MM.items()):
         part = np.unique(arrays["triangles"][material == name])
         cells = np.round(open_mm[part] / cell_mm)
         _, first, cell = np.unique(cells, axis=0, return_index=True, return_inverse=True)
         merged_into[part] = part[first][cell.ravel()]
-        is_skin[part] = name in ("M_Face", "M_BackHead")
+        part_names[part] = name
     triangles = merged_into[arrays["triangles"][np.isin(material, list(_CELL_MM))]]
     triangles = triangles[(triangles != np.roll(triangles, 1, axis=1)).all(axis=1)]
     used, corners = np.unique(triangles, return_inverse=True)
 
     landmarks = arrays["landmark_vertices"]
     kept = np.concatenate([landmarks, used])
-    is_skin = is_skin[kept]
-    is_skin[: len(landmarks)] = False
+    part_names = part_names[kept]
+    part_names[: len(landmarks)] = ""
 
     def select(shapes: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(shapes[..., kept, :].astype(np.float32) * _TO_HEAD_AXES_MM)
@@ -122,5 +124,7 @@ def _thin(arrays: dict[str, np.ndarray]) -> HeadModel:
         identity=select(arrays["identity"]).reshape(-1, len(kept) * 3),
         expression=select(expression).reshape(-1, len(kept) * 3),
         triangles=(corners.reshape(-1, 3) + len(landmarks)).astype(np.int32),
-        is_skin=is_skin,
+        is_skin=np.isin(part_names, ["M_Face", "M_BackHead"]),
+        is_teeth=part_names == "M_Teeth",
+        is_gums=part_names == "M_GumsTongue",
     )

@@ -2,15 +2,14 @@
 
 import cv2
 import numpy as np
-import torch
 from numpy.random import Generator
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from depthmark.engine.crop import fill_crop, look_at, to_crop
 from depthmark.models.landmarker import Fusion, Landmarker
-from depthmark.models.spec import CROP_PX, EXPRESSION_GROUPS, EXPRESSIONS, MIRRORED_POINTS
-from depthmark.training.loop import Batch, Recipe
+from depthmark.models.spec import CROP_PX
+from depthmark.training.face_labels import face_losses, mirror_labels, on_faces
+from depthmark.training.loop import Batch, Recipe, as_tensors, stack
 from depthmark.training.renders import MM_PER_UNIT
 from depthmark.training.scene import log_uniform
 from depthmark.training.sensor import smooth_noise, warp
@@ -21,10 +20,7 @@ _DETECTED_ERROR = np.array([14, 14, 24, 0.4, 0.13])
 _DETECTED_SHARE = 0.12
 _UPSIDE_DOWN_SHARE = 0.015  # of the faces
 _ALTERED_SHARE = 0.7  # of the decoys
-
-_MIRRORED_EXPRESSIONS = [
-    EXPRESSIONS.index(name) for group in EXPRESSION_GROUPS.values() for name in reversed(group)
-]
+_MEAN_LENGTH_3D = 1.6  # of a unit Gaussian
 
 
 def _melted(rng: Generator, decoy: np.ndarray) -> np.ndarray:
@@ -81,55 +77,26 @@ def _example(sample: np.void, rng: Generator) -> dict[str, np.ndarray]:
 
 
 def make_batch(samples: list[np.void], rng: Generator) -> Batch:
-    examples = [_example(sample, rng) for sample in samples]
-    batch = {name: np.array([e[name] for e in examples], np.float32) for name in examples[0]}
+    batch = stack([_example(sample, rng) for sample in samples])
     mirrored = {name: values[::2] for name, values in batch.items()}
     mirrored["crop"][:] = mirrored["crop"][..., ::-1]
-    mirrored["points"][:] = mirrored["points"][:, MIRRORED_POINTS] * (-1, 1, 1)
-    mirrored["origin"][:, 0] *= -1
-    mirrored["axes"] *= np.array([(1, -1, -1), (-1, 1, 1)])
-    mirrored["visible"][:] = mirrored["visible"][:, MIRRORED_POINTS]
-    mirrored["expression"][:] = mirrored["expression"][:, _MIRRORED_EXPRESSIONS]
-    return {name: torch.from_numpy(values) for name, values in batch.items()}
+    mirror_labels(mirrored)
+    return as_tensors(batch)
 
 
 def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     estimate = network(batch["crop"])
-    present = batch["present"]
-
-    def on_faces(values: Tensor) -> Tensor:
-        return values.reshape(len(present), -1).mean(dim=1) @ present / present.sum().clamp(min=1)
-
-    def distance(name: str, target: str) -> Tensor:
-        return (getattr(estimate, name) - batch[target]).norm(dim=-1)
-
-    error, global_error = distance("points", "points"), distance("global_points", "points")
+    error, global_error = (
+        (points - batch["points"]).norm(dim=-1)
+        for points in (estimate.points, estimate.global_points)
+    )
     # Faces that are all but hidden would otherwise swamp those that can be measured.
     weight = (6 / (3 + error.detach().mean(dim=1, keepdim=True))).clamp(max=1.5)
-    spread = error.detach() * torch.exp(-estimate.log_sigma)
-    presence = cross_entropy(estimate.presence_logit, present)
-    axes_error = on_faces(distance("axes", "axes"))
-    # Clamping the idle shapes lets the output rest below zero, where it reads as exactly 0.
-    expression = torch.where(
-        batch["expression"] > 0, estimate.expression, estimate.expression.relu()
-    )
-    loss = (
-        on_faces(weight * (error + 0.3 * global_error))
-        # Laplace-like in the distance. The 1.6 is the mean length of a unit Gaussian in 3D.
-        + 0.5 * on_faces(spread / 1.6 + estimate.log_sigma)
-        + on_faces(cross_entropy(estimate.visible_logit, batch["visible"], reduction="none"))
-        + 3 * presence
-        + 6 * axes_error
-        + 5 * on_faces((estimate.log_size - batch["log_size"]).abs())
-        + 0.05 * on_faces(distance("origin", "origin"))
-        + 20 * on_faces((expression - batch["expression"]) ** 2)
-    )
-    return {
-        "loss": loss,
-        "error_mm": on_faces(error * batch["size"][:, None]),
-        "global_error_mm": on_faces(global_error * batch["size"][:, None]),
-        "axes_deg": torch.rad2deg(axes_error),
-        "presence": presence,
+    figures = face_losses(estimate, batch, error / _MEAN_LENGTH_3D)
+    figures["loss"] += on_faces(batch, weight * (error + 0.3 * global_error))
+    return figures | {
+        "error_mm": on_faces(batch, error * batch["size"][:, None]),
+        "global_error_mm": on_faces(batch, global_error * batch["size"][:, None]),
     }
 
 

@@ -1,13 +1,16 @@
 """The training loop that every network shares. A resumed run equals an unbroken one."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.random import Generator
+from numpy.random import Generator, default_rng
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -32,6 +35,24 @@ class Recipe:
     weight_decay: float = 0.03
 
 
+def stack(examples: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    return {name: np.array([e[name] for e in examples], np.float32) for name in examples[0]}
+
+
+def as_tensors(arrays: dict[str, np.ndarray]) -> Batch:
+    return {name: torch.from_numpy(values) for name, values in arrays.items()}
+
+
+def to_device(batch: Batch, device: str) -> Batch:
+    return {name: values.to(device) for name, values in batch.items()}
+
+
+def draw(shards: list[np.ndarray], count: int, rng: Generator) -> list[np.void]:
+    """From each shard equally often, whatever its length."""
+    chosen = [shards[number] for number in rng.integers(len(shards), size=count)]
+    return [shard[rng.integers(len(shard))] for shard in chosen]
+
+
 def fit(
     recipe: Recipe,
     training: list[np.ndarray],
@@ -39,24 +60,26 @@ def fit(
     checkpoint: Path,
     steps: int,
     seed: int,
+    device: str = "cpu",
 ) -> None:
     """Train to step `steps`, from `checkpoint` if it exists. The curve is written beside it."""
-    network = recipe.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = recipe.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimisers = _optimisers(recipe)
     done = _restore(checkpoint, network, optimisers) if checkpoint.exists() else 0
     held_out = [sample for shard in validation for sample in shard]
     checks = [
-        recipe.make_batch(held_out[start : start + _VALIDATION_BATCH], np.random.default_rng(start))
+        to_device(
+            recipe.make_batch(held_out[start:][:_VALIDATION_BATCH], default_rng(start)), device
+        )
         for start in range(0, len(held_out), _VALIDATION_BATCH)
     ]
-    progress = tqdm(range(done + 1, steps + 1), checkpoint.stem, steps, initial=done, mininterval=1)
+    batches = _batches(recipe, training, seed, range(done + 1, steps + 1))
+    progress = tqdm(batches, checkpoint.stem, steps, initial=done, mininterval=1)
     losses = []
-    for step in progress:
-        rng = np.random.default_rng([seed, step])
-        picks = rng.integers((len(training), len(training[0])), size=(recipe.batch_size, 2))
-        batch = recipe.make_batch([training[shard][row] for shard, row in picks], rng)
+    for step, batch in progress:
+        torch.manual_seed(seed + step)  # for dropout
         network.train().zero_grad()
-        loss = recipe.score(network, batch)["loss"]
+        loss = recipe.score(network, to_device(batch, device))["loss"]
         loss.backward()
         losses.append(loss.item())
         nn.utils.clip_grad_norm_(network.parameters(), 10.0)
@@ -72,7 +95,23 @@ def fit(
                 line = {"step": step, "training_loss": round(float(np.mean(losses)), 4), **figures}
                 print(json.dumps(line), file=curve)
             losses.clear()
-    network.eval()
+    network.cpu().eval()
+
+
+def _batches(
+    recipe: Recipe, shards: list[np.ndarray], seed: int, steps: range
+) -> Iterator[tuple[int, Batch]]:
+    """Each is made while the network learns from the one before."""
+
+    def make(step: int) -> tuple[int, Batch]:
+        rng = default_rng([seed, step])
+        return step, recipe.make_batch(draw(shards, recipe.batch_size, rng), rng)
+
+    with ThreadPoolExecutor(1) as maker:
+        jobs = (maker.submit(make, step) for step in steps)
+        for job, _ in pairwise(chain(jobs, [None])):
+            assert job is not None
+            yield job.result()
 
 
 def _optimisers(recipe: Recipe) -> list[torch.optim.Optimizer]:
@@ -90,7 +129,7 @@ def _optimisers(recipe: Recipe) -> list[torch.optim.Optimizer]:
 @torch.no_grad()
 def _validate(recipe: Recipe, batches: list[Batch]) -> dict[str, float]:
     scores = [recipe.score(recipe.network.eval(), batch) for batch in batches]
-    return {name: round(float(np.mean([s[name] for s in scores])), 4) for name in scores[0]}
+    return {name: round(float(np.mean([s[name].item() for s in scores])), 4) for name in scores[0]}
 
 
 def _save(

@@ -10,6 +10,7 @@ from depthmark.models.spec import LANDMARKS
 from depthmark.training import props
 from depthmark.training.canvas import Canvas, Material
 from depthmark.training.head_model import HeadModel
+from depthmark.training.outline import cheek_lines
 
 _SKULL_CENTRE_MM = np.array([0, -35, -5], np.float32)
 _NECK_MM = np.array([0.0, 70.0, 10.0])
@@ -22,6 +23,7 @@ class Placement:
     rotation: np.ndarray  # (3, 3), head to camera
     size: float
     expression: np.ndarray
+    paints: np.ndarray | None = None  # (V, N), for `Canvas.paint`
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,14 @@ class Truth:
     origin_mm: np.ndarray
     size: float  # the spread of this person's landmarks at rest, against the average face's
     expression: np.ndarray
+    cheeks_mm: np.ndarray  # (17, N, 3): see `outline`
 
 
-def _ramp(values: np.ndarray, width: float) -> np.ndarray:
+def ramp(values: np.ndarray, width: float) -> np.ndarray:
     return np.clip(values * np.float32(1 / width), 0, 1)
 
 
-def _spread_mm(points: np.ndarray) -> float:
+def spread_mm(points: np.ndarray) -> float:
     return float(points.var(axis=0).sum()) ** 0.5
 
 
@@ -45,7 +48,7 @@ class PersonRenderer:
     def __init__(self, model: HeadModel) -> None:
         self.model = model
         outward = model.neutral - _SKULL_CENTRE_MM
-        self._outward = outward / np.linalg.norm(outward, axis=1, keepdims=True)
+        self.outward = outward / np.linalg.norm(outward, axis=1, keepdims=True)
         self._x, self._y, self._z = np.ascontiguousarray(model.neutral.T)
         self._azimuth_deg = np.degrees(np.abs(np.arctan2(outward[:, 0], -outward[:, 2])))
         # The hairline falls past the temple and the ear to the nape.
@@ -53,13 +56,14 @@ class PersonRenderer:
             self._azimuth_deg, (0, 40, 70, 100, 125, 180), (0, 0.03, 0.35, 0.45, 0.9, 1)
         ).astype(np.float32)
         below_jaw = self._y - np.interp(self._z, (-100, -40, 60), (95, 75, 30)).astype(np.float32)
-        self._follows_body = _ramp(below_jaw, 60)[:, None]
+        self._follows_body = ramp(below_jaw, 60)[:, None]
         self._follows_body[:LANDMARKS] = 0
         from_lips = np.hypot(self._x / 29, (self._y - 34) / 12)
         cheek_line = 12 - np.abs(self._x) * 0.2
-        self._beard = model.is_skin * _ramp(self._y - cheek_line, 14) * _ramp(from_lips - 1, 0.5)
-        self._beard *= _ramp(-self._z - 25, 20) * _ramp(112 - self._y, 25)
+        self._beard = model.is_skin * ramp(self._y - cheek_line, 14) * ramp(from_lips - 1, 0.5)
+        self._beard *= ramp(-self._z - 25, 20) * ramp(112 - self._y, 25)
         self._average_mm = model.neutral[:LANDMARKS]
+        self.cheeks = cheek_lines(model)
 
     def draw(
         self, canvas: Canvas, rng: Generator, placement: Placement, bare: bool = False
@@ -72,7 +76,7 @@ class PersonRenderer:
         at_rest = vertices[:LANDMARKS].copy()
         active = np.flatnonzero(placement.expression)
         vertices += (placement.expression[active] @ self.model.expression[active]).reshape(-1, 3)
-        landmarks = vertices[:LANDMARKS].astype(float)
+        landmarks, cheeks = vertices[:LANDMARKS].astype(float), vertices[self.cheeks]
 
         scaled = placement.rotation * placement.size
         pose = rigid_transform(scaled, placement.centre_mm - scaled @ self._average_mm.mean(axis=0))
@@ -87,9 +91,9 @@ class PersonRenderer:
         growth_mm = self._hair_mm(rng) if rng.random() < 0.85 else np.zeros_like(self._x)
         if not bare and rng.random() < 0.12:
             growth_mm += self._beard_mm(rng)
-        vertices += self._outward * growth_mm[:, None]
+        vertices += self.outward * growth_mm[:, None]
         materials[growth_mm > 1.5] = Material.HAIR
-        canvas.mesh(pose, vertices, self.model.triangles, materials)
+        canvas.mesh(pose, vertices, self.model.triangles, materials, placement.paints)
         if not bare:
             _dress(canvas, rng, pose, at_rest, landmarks)
 
@@ -97,8 +101,9 @@ class PersonRenderer:
             points_mm=landmarks @ scaled.T + pose[:3, 3],
             rotation=placement.rotation,
             origin_mm=scaled @ at_rest[[36, 45]].mean(axis=0) + pose[:3, 3],
-            size=placement.size * _spread_mm(at_rest) / _spread_mm(self._average_mm),
+            size=placement.size * spread_mm(at_rest) / spread_mm(self._average_mm),
             expression=placement.expression,
+            cheeks_mm=cheeks @ scaled.T + pose[:3, 3],
         )
 
     def _identity(self, rng: Generator, size: float) -> np.ndarray:
@@ -122,12 +127,12 @@ class PersonRenderer:
         front_y = rng.uniform(-80, -48) if has_fringe else rng.uniform(-125, -90)
         line_y = front_y + (45 - front_y) * self._hairline_fall + rng.normal(0, 0.12) * self._x
         line_y += rng.uniform(0, 6) * np.sin(self._x * rng.uniform(0.05, 0.3) + rng.uniform(0, 7))
-        cover = _ramp(line_y - self._y, rng.uniform(6, 45)) * self.model.is_skin
+        cover = ramp(line_y - self._y, rng.uniform(6, 45)) * self.model.is_skin
         return cover * np.float32(np.exp(rng.uniform(np.log(4), np.log(35))))
 
     def _beard_mm(self, rng: Generator) -> np.ndarray:
-        sides = _ramp(rng.choice([40, 120]) - np.abs(self._x), 15)
-        length = 0.4 + _ramp(self._y - 35, 40)
+        sides = ramp(rng.choice([40, 120]) - np.abs(self._x), 15)
+        length = 0.4 + ramp(self._y - 35, 40)
         return self._beard * sides * length * np.float32(np.exp(rng.uniform(0.7, 2.7)))
 
 

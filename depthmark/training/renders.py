@@ -1,16 +1,9 @@
-"""Training sets: small windows of noisy depth with their labels, rendered once to disk."""
+"""The depth networks' samples: small windows of noisy depth, with their labels."""
 
-import multiprocessing
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.random import Generator
-from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from depthmark.engine.pyramid import FACE_PITCH_MM, LEVEL_FOCALS_PX, make_level
 from depthmark.geometry import intrinsics, project
@@ -22,7 +15,6 @@ from depthmark.training.person import PersonRenderer
 from depthmark.training.sensor import measure, random_sensor
 
 MM_PER_UNIT = 0.1
-_SHARD_SAMPLES = 1000
 TILE_PX = 64
 _WINDOW_PX = 128
 _FINEST_PITCH_MM = 2.1  # the crop resolves no more, and the window still covers it when turned
@@ -89,8 +81,8 @@ def render_window(people: PersonRenderer, rng: Generator) -> np.ndarray:
         canvas.depth_mm *= in_frame
         sample["visible"] = canvas.sees(truth.points_mm)
         if sample["visible"].sum() >= scene.MIN_VISIBLE_POINTS:
-            for name, value in vars(truth).items():
-                sample[name] = value
+            for name in vars(truth).keys() & set(WINDOW.names or ()):
+                sample[name] = getattr(truth, name)
             sample["centre_mm"] = truth.points_mm.mean(axis=0)
             return sample
 
@@ -122,35 +114,5 @@ def render_tile(people: PersonRenderer, rng: Generator) -> np.ndarray:
     return sample
 
 
-Render = Callable[[PersonRenderer, Generator], np.ndarray]
-
-
-@cache
-def _worker_people(head_model: Path) -> PersonRenderer:
-    threadpool_limits(1)
-    cv2.setNumThreads(0)
+def load_people(head_model: Path) -> PersonRenderer:
     return PersonRenderer(load_head_model(head_model))
-
-
-def _render_shard(
-    render: Render, head_model: Path, seed: list[int], samples: int, path: Path
-) -> None:
-    people, rng = _worker_people(head_model), np.random.default_rng([*seed, int(path.stem)])
-    unfinished = path.with_suffix(".part")
-    with unfinished.open("wb") as file:
-        np.save(file, np.stack([render(people, rng) for _ in range(samples)]))
-    unfinished.replace(path)
-
-
-def render_set(
-    render: Render, head_model: Path, folder: Path, samples: int, seed: list[int], workers: int
-) -> list[np.ndarray]:
-    """Render the shards that `folder` lacks, and return them all, mapped from disk."""
-    folder.mkdir(parents=True, exist_ok=True)
-    size = min(samples, _SHARD_SAMPLES)
-    paths = [folder / f"{shard:05}.npy" for shard in range(-(-samples // size))]
-    if missing := [p for p in paths if not p.exists() or len(np.load(p, mmap_mode="r")) != size]:
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            jobs = pool.map(partial(_render_shard, render, head_model, seed, size), missing)
-            list(tqdm(jobs, f"rendering {folder.name}", len(missing), unit="shard"))
-    return [np.asarray(np.load(path, mmap_mode="r")) for path in paths]

@@ -1,0 +1,29 @@
+"""Undoes a selfie camera's flip."""
+
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from depthmark.frame import IMAGE_FIELDS, Frame
+
+_FLIP_X = np.diag([-1.0, 1, 1, 1])
+
+
+def unmirror(frame: Frame) -> Frame:
+    """The images flipped back, and the calibration that goes with them."""
+    changes: dict[str, Any] = {
+        name: cv2.flip(image, 1)
+        for name in IMAGE_FIELDS
+        if (image := getattr(frame, name)) is not None
+    }
+    for name, image in (("K", frame.first_image), ("color_K", frame.color)):
+        if image is not None and (K := getattr(frame, name)) is not None:
+            changes[name] = K.copy()
+            changes[name][0, 2] = image.shape[1] - 1 - K[0, 2]
+    if frame.color_distortion is not None:
+        changes["color_distortion"] = frame.color_distortion * (1, 1, 1, -1, 1)
+    if frame.depth_to_color is not None:
+        changes["depth_to_color"] = _FLIP_X @ frame.depth_to_color @ _FLIP_X
+    return replace(frame, **changes)

@@ -1,0 +1,136 @@
+"""Joins what depth and an image say about one face. Only the 68 points cross between cameras."""
+
+import numba
+import numpy as np
+
+from depthmark.engine.crop import dot
+from depthmark.engine.depth_route import Depth
+from depthmark.engine.images import Image
+from depthmark.engine.lens import NO_DISTORTION, Lens, to_pixels
+from depthmark.engine.route import SIZE_LIMITS, Measurement
+from depthmark.models.spec import INNER, JAW, LANDMARKS
+
+_FIRST_INNER = JAW.stop
+# Each person's offset between the routes strays this far from the constant one.
+_DEFINITION_MM = 1.2
+# A shift of the whole face between two cameras is mostly an error of calibration or timing.
+_COLOR_SHIFT_KEPT = 0.0
+_MOST_DISAGREEMENT_MM = 15.0
+
+RELIEF_RANGE_MM = 1500.0  # up to here, every depth camera shows a face's relief
+_FEWEST_READINGS = 17
+_LEAST_RELIEF_SHARE, _MOST_SCATTER_MM = 0.6, 8.0
+_SHAPE_SIGMA_MM, _RANGE_SIGMA_SHARE = 4.0, 0.004
+
+
+def fuse(
+    by_depth: Measurement, by_image: Measurement, image: Image, offsets_mm: np.ndarray
+) -> Measurement | None:
+    """`by_image` is in the image's own frame. None if the two cannot be of one face."""
+    points_mm, sigma_mm, disagreement_mm, share = _combine(
+        by_depth.points_mm,
+        by_depth.sigma_mm,
+        offsets_mm @ by_depth.pose[:3, :3].T * by_depth.next_view.size,
+        by_image.points_mm,
+        by_image.sigma_mm,
+        by_depth.visible & by_image.visible,
+        image.lens.from_depth,
+        1.0 if image.is_infrared else _COLOR_SHIFT_KEPT,
+    )
+    if not disagreement_mm < _MOST_DISAGREEMENT_MM:
+        return None
+    return by_depth._replace(
+        basis="fused",
+        score=max(by_depth.score, by_image.score),
+        is_sure=by_depth.is_sure or by_image.is_sure,
+        points_mm=points_mm,
+        sigma_mm=sigma_mm,
+        expression=by_depth.expression + share * (by_image.expression - by_depth.expression),
+    )
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _combine(
+    points_mm: np.ndarray,
+    sigma_mm: np.ndarray,
+    offsets_mm: np.ndarray,
+    seen_mm: np.ndarray,
+    seen_sigma_mm: np.ndarray,
+    visible: np.ndarray,
+    to_image: np.ndarray,
+    shift_kept: float,
+) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """Moves each point towards the ray that the image saw it on, by the two variances.
+
+    Also gives the mean distance to the rays, and the image's mean share.
+    """
+    misses_mm, gains = np.zeros((LANDMARKS, 3)), np.zeros(LANDMARKS)
+    point, shift_mm, disagreement_mm = np.empty(3), np.zeros(3), 0.0
+    for n in range(_FIRST_INNER, LANDMARKS):
+        if not visible[n]:
+            continue
+        for i in range(3):
+            point[i] = dot(to_image[i], points_mm[n]) + dot(to_image[i], offsets_mm[n])
+            point[i] += to_image[i, 3]
+        along = dot(point, seen_mm[n]) / dot(seen_mm[n], seen_mm[n])
+        variance = sigma_mm[n] ** 2
+        gains[n] = variance / (variance + (seen_sigma_mm[n] * along) ** 2 + _DEFINITION_MM**2)
+        for i in range(3):
+            misses_mm[n, i] = seen_mm[n, i] * along - point[i]
+            shift_mm[i] += gains[n] * misses_mm[n, i]
+        disagreement_mm += gains[n] * np.sqrt(dot(misses_mm[n], misses_mm[n]))
+    total = gains.sum()
+    fused_mm, fused_sigma_mm = points_mm.copy(), sigma_mm.copy()
+    for n in range(_FIRST_INNER, LANDMARKS):
+        for i in range(3):
+            misses_mm[n, i] -= (1 - shift_kept) * shift_mm[i] / total
+        for i in range(3):
+            fused_mm[n, i] += gains[n] * dot(to_image[:, i], misses_mm[n])
+        fused_sigma_mm[n] *= np.sqrt(1 - gains[n] / 3)
+    return fused_mm, fused_sigma_mm, disagreement_mm / total, total / (LANDMARKS - _FIRST_INNER)
+
+
+def place_in_depth(by_image: Measurement, lens: Lens, depth: Depth) -> Measurement | None:
+    """Slides the face along its rays onto the surface that depth shows, in the depth's frame.
+
+    None where there is no surface, or where the face would be of no human size.
+    """
+    to_depth, scale = lens.to_depth, 1.0
+    for _ in range(3):  # between two cameras, the pixels move as the face slides
+        points_mm, measured_mm = _surface_under(by_image.moved(to_depth, scale), depth)
+        if len(measured_mm) < _FEWEST_READINGS:
+            return None
+        scale *= float(np.median(measured_mm / points_mm[:, 2]))
+    if not SIZE_LIMITS[0] <= by_image.next_view.size * scale <= SIZE_LIMITS[1]:
+        return None
+    return by_image.moved(to_depth, scale)
+
+
+def ranged(placed: Measurement, depth: Depth, offsets_mm: np.ndarray) -> Measurement | None:
+    """Makes the result of `place_in_depth` metric, unless it is near and lacks a face's relief."""
+    points_mm, measured_mm = _surface_under(placed, depth)
+    if len(measured_mm) < _FEWEST_READINGS:
+        return None
+    scatter_mm = 1.5 * float(np.median(np.abs(measured_mm - points_mm[:, 2])))
+    distance_mm = placed.centre_mm[2]
+    if distance_mm < RELIEF_RANGE_MM:
+        # Any plane is fitted by x/z and y/z alone, which leaves no share to the face's own z.
+        terms = np.c_[points_mm[:, :2] / points_mm[:, 2:], points_mm[:, 2], np.ones(len(points_mm))]
+        relief_share = np.linalg.lstsq(terms, measured_mm, rcond=None)[0][2]
+        if relief_share < _LEAST_RELIEF_SHARE or scatter_mm > _MOST_SCATTER_MM:
+            return None
+    added = _SHAPE_SIGMA_MM**2 + scatter_mm**2 + (_RANGE_SIGMA_SHARE * distance_mm) ** 2
+    points_mm = placed.points_mm - offsets_mm @ placed.pose[:3, :3].T * placed.next_view.size
+    sigma_mm = np.sqrt(placed.sigma_mm**2 + np.float32(added))
+    return placed._replace(basis="ranged", points_mm=points_mm, sigma_mm=sigma_mm)
+
+
+def _surface_under(face: Measurement, depth: Depth) -> tuple[np.ndarray, np.ndarray]:
+    """Those of its inner points that are in sight and have a reading, and the readings."""
+    points_mm = face.points_mm[INNER][face.visible[INNER] & (face.points_mm[INNER, 2] > 0)]
+    pixels = to_pixels(points_mm, np.eye(4), depth.K, NO_DISTORTION).round()
+    inside = ((pixels >= 0) & (pixels < depth.readings.shape[::-1])).all(axis=1)
+    columns, rows = pixels[inside].astype(int).T
+    measured_mm = depth.readings[rows, columns] * float(depth.mm_per_unit)
+    has_reading = np.isfinite(measured_mm) & (measured_mm > 0)
+    return points_mm[inside][has_reading], measured_mm[has_reading]

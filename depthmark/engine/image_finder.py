@@ -1,0 +1,49 @@
+"""Proposes where faces may be in a colour or infrared image."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from depthmark.engine.batching import Network
+from depthmark.engine.image_pyramid import NOMINAL_FACE_PX, local_contrast, scene_levels
+from depthmark.models.spec import DETECTOR_STRIDE_PX
+
+_MIN_LOGIT = 0.0
+_MOST_CELLS = 512
+_SAME_FACE_WIDTHS = 0.55
+_SAME_FACE_RATIO = 2.0
+
+
+class Sighting(NamedTuple):
+    logit: float
+    x_px: float
+    y_px: float
+    width_px: float
+
+    def overlaps(self, other: "Sighting") -> bool:
+        narrow, wide = sorted((self.width_px, other.width_px))
+        apart_px = math.hypot(self.x_px - other.x_px, self.y_px - other.y_px)
+        return apart_px < _SAME_FACE_WIDTHS * narrow and wide < _SAME_FACE_RATIO * narrow
+
+
+def sightings(
+    detector: Network, grey: np.ndarray, min_logit: float = _MIN_LOGIT
+) -> Iterator[Sighting]:
+    """The likeliest first."""
+    found = []
+    for factor, level in scene_levels(grey):
+        logit, right, down, log_size = detector([(local_contrast(level)[None],)])[0]["cells"][0]
+        rows, columns = fired = np.nonzero(logit > min_logit)
+        x_px, y_px = (
+            (cells * DETECTOR_STRIDE_PX + 0.5) * factor - 0.5
+            for cells in (columns + right[fired], rows + down[fired])
+        )
+        width_px = np.exp(log_size[fired].clip(-1, 1)) * NOMINAL_FACE_PX * factor
+        found += np.c_[logit[fired], x_px, y_px, width_px].tolist()
+    kept: list[Sighting] = []
+    for sighting in map(Sighting._make, sorted(found, reverse=True)[:_MOST_CELLS]):
+        if not any(map(sighting.overlaps, kept)):
+            kept.append(sighting)
+            yield sighting

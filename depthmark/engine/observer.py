@@ -1,0 +1,166 @@
+"""Decides which route looks where. Every result is in the depth camera's frame."""
+
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from depthmark.engine.batching import Network, Task
+from depthmark.engine.color_route import ColorRoute
+from depthmark.engine.crop import CAMERA_DOWN, View, look_at
+from depthmark.engine.depth_route import Depth, DepthRoute
+from depthmark.engine.forests import read_forests
+from depthmark.engine.fusion import RELIEF_RANGE_MM, fuse, place_in_depth, ranged
+from depthmark.engine.images import DOT_REGION_PX, Image, face_region, has_dots, is_dark
+from depthmark.engine.lens import SAME_PLACE
+from depthmark.engine.route import STARTING_PASSES, TRACKING_PASSES, Measurement
+
+_SPARE_PROPOSALS = 2
+_GUIDED_PASSES = range(1, 2)  # depth has already centred the crop
+_DEPTH_ROUTE_RANGE_MM = 1900.0
+
+
+class Scene(NamedTuple):
+    """What the mode may use of one frame."""
+
+    depth: Depth | None
+    images: list[Image]  # the preferred one first
+
+
+class Roster(Protocol):
+    """The faces that a frame has so far."""
+
+    def is_full(self) -> bool: ...
+
+    def is_free(self, centre_mm: np.ndarray, is_metric: bool) -> bool: ...
+
+    def add(self, face: Measurement) -> None: ...
+
+
+class Observer:
+    """A mode loads only the routes that it uses, and its scenes hold nothing for the other."""
+
+    def __init__(
+        self,
+        folders: dict[str, Path],
+        load: Callable[[Path], Network],
+        refine: bool = True,
+        without: Collection[str] = (),
+    ) -> None:
+        """`folders` has each route's weights."""
+        self.routes = tuple(folders)
+        if "depth" in folders:
+            self.depth = DepthRoute(lambda name: load(folders["depth"] / name), refine)
+        if "color" in folders:
+            self.color = ColorRoute(
+                lambda name: load(folders["color"] / name),
+                read_forests(folders["color"] / "forests.npz"),
+                without if refine else {*without, "patches", "forests"},
+            )
+
+    def follow(self, scene: Scene, last: Measurement) -> Task[Measurement | None]:
+        """The face that was at `last` a moment ago."""
+        was_in_depth = last.basis in ("depth", "fused")
+        if scene.depth is not None and was_in_depth:
+            by_depth = yield from self.depth.measure(scene.depth, last.next_view, TRACKING_PASSES)
+            if by_depth.is_likely:
+                return (yield from self._add_image(scene, by_depth, is_new=False))
+        for image, view in _views(scene, last):
+            by_image = yield from self.color.measure(image, view, TRACKING_PASSES)
+            if by_image.is_likely:
+                return (yield from self._add_depth(scene, image, by_image, is_new=False))
+        if scene.depth is not None and not was_in_depth:  # the light went as depth came back
+            by_depth = yield from self.depth.measure(scene.depth, last.next_view, STARTING_PASSES)
+            return by_depth if by_depth.is_sure else None
+        return None
+
+    def discover(self, scene: Scene, roster: Roster) -> Task[None]:
+        """Adds faces where there is none yet."""
+        if scene.depth is not None:
+            yield from self._discover_in_depth(scene, scene.depth, roster)
+        if scene.images and not roster.is_full():
+            is_lit = len(scene.images) == 1 or not is_dark(scene.images[0].pixels)
+            yield from self._discover_in_image(scene, scene.images[0 if is_lit else 1], roster)
+
+    def _discover_in_depth(self, scene: Scene, depth: Depth, roster: Roster) -> Task[None]:
+        spare = _SPARE_PROPOSALS
+        for centre_mm, size in self.depth.propose(depth):
+            if not roster.is_free(centre_mm, True):
+                continue
+            view = look_at(centre_mm, CAMERA_DOWN, size)
+            face = yield from self.depth.measure(depth, view, STARTING_PASSES)
+            is_wanted = face.is_likely and roster.is_free(face.centre_mm, True)
+            if is_wanted and (face.is_sure or (yield from self._is_vouched_for(scene, face))):
+                face = yield from self.depth.confirm(depth, face)
+                roster.add((yield from self._add_image(scene, face, is_new=True)))
+            else:
+                spare -= 1
+            if spare < 0 or roster.is_full():
+                return
+
+    def _is_vouched_for(self, scene: Scene, by_depth: Measurement) -> Task[bool]:
+        is_near = by_depth.centre_mm[2] < RELIEF_RANGE_MM
+        return is_near and (yield from self._add_image(scene, by_depth, is_new=False)).is_sure
+
+    def _discover_in_image(self, scene: Scene, image: Image, roster: Roster) -> Task[None]:
+        spare, to_depth = _SPARE_PROPOSALS, image.lens.to_depth[:3]
+        for centre_mm in self.color.propose(image):
+            if not roster.is_free(to_depth @ (*centre_mm, 1), False):
+                continue
+            view = yield from self.color.first_view(image, centre_mm)
+            face = yield from self.color.measure(image, view, STARTING_PASSES)
+            is_wanted = face.is_sure and roster.is_free(to_depth @ (*face.centre_mm, 1), False)
+            if is_wanted and not _is_spoilt(scene, image, face.next_view):
+                face = yield from self.color.confirm(image, face)
+                roster.add((yield from self._add_depth(scene, image, face, is_new=True)))
+                spare += 1  # a crowd has more near misses
+            else:
+                spare -= 1
+            if spare < 0 or roster.is_full():
+                return
+
+    def _add_image(self, scene: Scene, by_depth: Measurement, is_new: bool) -> Task[Measurement]:
+        passes = STARTING_PASSES if is_new else _GUIDED_PASSES
+        for image, view in _views(scene, by_depth):
+            by_image = yield from self.color.measure(image, view, passes)
+            if by_image.is_likely:
+                by_image = (yield from self.color.confirm(image, by_image)) if is_new else by_image
+                if fused := fuse(by_depth, by_image, image, self.color.offsets_mm):
+                    return fused
+        return by_depth
+
+    def _add_depth(
+        self, scene: Scene, image: Image, by_image: Measurement, is_new: bool
+    ) -> Task[Measurement]:
+        depth, offsets_mm = scene.depth, self.color.offsets_mm
+        if depth is not None and (placed := place_in_depth(by_image, image.lens, depth)):
+            if (distance_mm := placed.centre_mm[2]) < _DEPTH_ROUTE_RANGE_MM:
+                by_depth = yield from self.depth.measure(depth, placed.next_view, STARTING_PASSES)
+                if by_depth.is_likely if distance_mm < RELIEF_RANGE_MM else by_depth.is_sure:
+                    if is_new:
+                        by_depth = yield from self.depth.confirm(depth, by_depth)
+                    if fused := fuse(by_depth, by_image, image, offsets_mm):
+                        return fused
+            if face := ranged(placed, depth, offsets_mm):
+                return face
+        to_depth = image.lens.to_depth
+        return by_image if to_depth is SAME_PLACE else by_image.moved(to_depth)
+
+
+def _views(scene: Scene, face: Measurement) -> Iterator[tuple[Image, View]]:
+    """The images that may show it, each with the view of it from that camera."""
+    for image in scene.images:
+        from_depth = image.lens.from_depth
+        view = (face if from_depth is SAME_PLACE else face.moved(from_depth)).next_view
+        has_another = image is not scene.images[-1]
+        if has_another and is_dark(face_region(image, view)):
+            continue
+        if not _is_spoilt(scene, image, view):
+            yield image, view
+
+
+def _is_spoilt(scene: Scene, image: Image, view: View) -> bool:
+    """Beside depth, a face under a projector's dots could only make the result worse."""
+    is_at_risk = scene.depth is not None and image.is_infrared
+    return is_at_risk and has_dots(face_region(image, view, DOT_REGION_PX))

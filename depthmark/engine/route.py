@@ -1,0 +1,172 @@
+"""What the depth and colour routes share: look, re-centre, look again."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
+
+import numba
+import numpy as np
+
+from depthmark.engine.batching import Outputs, Task, together
+from depthmark.engine.crop import View, dot, frame_along, look_at, unproject
+from depthmark.models.spec import MIRRORED_POINTS
+
+SIZE_LIMITS = (0.55, 1.35)
+TRACKING_PASSES, STARTING_PASSES = range(1, 4), range(2, 5)
+_NEAREST_MM = 60.0
+# A crop that is off by less than this is as good as a centred one.
+_SETTLED_MM, _SETTLED_LOG_SIZE, _SETTLED_COS_ROLL = 12.0, 0.08, math.cos(math.radians(10))
+_HOPELESS_SCORE = 0.02
+_CONFIRMING_LOOKS = ((0.0, True), (0.1, False), (0.1, True), (-0.1, False), (-0.1, True))
+
+# "ranged" has its shape from an image and its distance from depth. "color" only assumes a distance.
+Basis = Literal["depth", "fused", "ranged", "color"]
+Sensed = TypeVar("Sensed")
+
+
+class Measurement(NamedTuple):
+    basis: Basis
+    score: float
+    doubt_mm: float  # the median sigma, on a head of average size
+    is_sure: bool  # enough to start a track
+    is_likely: bool  # enough to keep one for a while
+    points_mm: np.ndarray  # (68, 3)
+    sigma_mm: np.ndarray  # (68,)
+    visible: np.ndarray  # (68,)
+    pose: np.ndarray  # (4, 4)
+    expression: np.ndarray
+    centre_mm: np.ndarray
+    next_view: View  # centred on this measurement
+    settled: bool  # whether the view that it was taken in was already near `next_view`
+
+    def moved(self, transform: np.ndarray, scale: float = 1.0) -> "Measurement":
+        """Scaled about the camera, which keeps its pixels, and then put through a rigid 4x4."""
+        points_mm, centre_mm, pose = _move(self.points_mm, self.pose, transform, scale)
+        return self._replace(
+            points_mm=points_mm,
+            sigma_mm=self.sigma_mm * np.float32(scale),
+            pose=pose,
+            centre_mm=centre_mm,
+            next_view=look_at(centre_mm, pose[:3, 1].copy(), self.next_view.size * scale),
+        )
+
+
+class Route(ABC, Generic[Sensed]):
+    """Re-centring seeks out the most face-like view of anything, so presence alone lets lumps
+    through. The network's doubt about the points does not.
+    """
+
+    basis: ClassVar[Basis]
+    sure: ClassVar[tuple[float, float]]  # the least score, and the most doubt in mm
+    likely: ClassVar[tuple[float, float]]
+
+    @abstractmethod
+    def _estimate(self, sensed: Sensed, view: View, mirrored: bool) -> Task[tuple[Outputs, View]]:
+        """The fields of `models.landmarker.Estimate`, and the view that they hold in."""
+
+    def measure(self, sensed: Sensed, view: View, passes: range) -> Task[Measurement]:
+        """Re-centre and look again until the view settles, a number of times within `passes`."""
+        for done in range(1, passes.stop):
+            measurement = yield from self._look(sensed, view)
+            if measurement.score < _HOPELESS_SCORE or (measurement.settled and done in passes):
+                break
+            view = measurement.next_view
+        return measurement
+
+    def confirm(self, sensed: Sensed, first: Measurement) -> Task[Measurement]:
+        """Average with looks at tilted and mirrored crops, where the network errs differently.
+
+        For a face's first frame, which has no earlier ones to be smoothed with.
+        """
+        (right, down, _), size = first.next_view.rotation, first.next_view.size
+        looks = [
+            self._look(sensed, look_at(first.centre_mm, down + tilt * right, size), mirrored)
+            for tilt, mirrored in _CONFIRMING_LOOKS
+        ]
+        points_mm = [each.points_mm for each in (first, *(yield from together(looks)))]
+        return first._replace(points_mm=np.mean(points_mm, axis=0))
+
+    def _look(self, sensed: Sensed, view: View, mirrored: bool = False) -> Task[Measurement]:
+        """Of a `mirrored` look, only the points are turned back."""
+        output, view = yield from self._estimate(sensed, view, mirrored)
+        points = output["points"]
+        if mirrored:
+            points = points.take(MIRRORED_POINTS, axis=1)
+            points[..., 0] *= -1
+        points_mm, centre_mm, pose, shift_mm = _to_camera(
+            points, output["origin"], output["axes"], *view
+        )
+        log_size = output["log_size"].item()
+        size = min(max(view.size * math.exp(log_size), SIZE_LIMITS[0]), SIZE_LIMITS[1])
+        next_view = look_at(centre_mm, pose[:3, 1].copy(), size)
+        score = 0.5 + 0.5 * math.tanh(output["presence_logit"].item() / 2)
+        score = score if centre_mm[2] > _NEAREST_MM else 0.0
+        sigma = np.exp(output["log_sigma"][0])
+        doubt_mm = sorted(sigma.tolist())[len(sigma) // 2]
+        return Measurement(
+            basis=self.basis,
+            score=score,
+            doubt_mm=doubt_mm,
+            is_sure=score >= self.sure[0] and doubt_mm <= self.sure[1],
+            is_likely=score >= self.likely[0] and doubt_mm <= self.likely[1],
+            points_mm=points_mm,
+            sigma_mm=sigma * view.size,
+            visible=output["visible_logit"][0] > 0,
+            pose=pose,
+            expression=output["expression"][0],
+            centre_mm=centre_mm,
+            next_view=next_view,
+            settled=shift_mm < _SETTLED_MM
+            and abs(log_size) < _SETTLED_LOG_SIZE
+            and dot(next_view.rotation[1], view.rotation[1]) > _SETTLED_COS_ROLL,
+        )
+
+
+@numba.njit(cache=True)
+def _move(
+    points_mm: np.ndarray, pose: np.ndarray, transform: np.ndarray, scale: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    moved_mm, moved_pose = np.empty_like(points_mm), pose.copy()
+    for i in range(3):
+        for n, point in enumerate(points_mm):
+            moved_mm[n, i] = dot(transform[i], point) * scale + transform[i, 3]
+        for j in range(3):
+            moved_pose[i, j] = dot(transform[i], pose[:, j])
+        moved_pose[i, 3] = dot(transform[i], pose[:, 3]) * scale + transform[i, 3]
+    return moved_mm, moved_mm.sum(axis=0) / len(moved_mm), moved_pose
+
+
+@numba.njit(cache=True)
+def _to_camera(
+    points: np.ndarray,
+    origin: np.ndarray,
+    axes: np.ndarray,
+    turn: np.ndarray,
+    distance_mm: float,
+    size: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The points, their centre, the pose, and how far that centre is from the crop's."""
+    points_mm = unproject(points[0], turn, distance_mm, size)
+    centre_mm = points_mm.sum(axis=0) / len(points_mm)
+    right, down = np.zeros((2, 3))
+    for i in range(3):
+        right += axes[0, 0, i] * turn[i]
+        down += axes[0, 1, i] * turn[i]
+    pose = pose_from_axes(right, down, unproject(origin, turn, distance_mm, size)[0])
+    shift_mm = np.sqrt(((centre_mm - turn[2] * distance_mm) ** 2).sum()) / size
+    return points_mm, centre_mm, pose, shift_mm
+
+
+@numba.njit(cache=True)
+def pose_from_axes(right: np.ndarray, down: np.ndarray, origin_mm: np.ndarray) -> np.ndarray:
+    """The rigid 4x4 nearest to two rough axes, trusting each alike."""
+    # Their sum and difference are square to each other, and lie at 45 degrees to both.
+    right, down = right / np.sqrt((right**2).sum() + 1e-12), down / np.sqrt((down**2).sum() + 1e-12)
+    forward, difference, between = frame_along(right + down + 1e-9, right - down)
+    pose = np.zeros((4, 4))
+    for i in range(3):
+        pose[i, 0] = (between[i] + difference[i]) * 0.5**0.5
+        pose[i, 1] = (between[i] - difference[i]) * 0.5**0.5
+        pose[i, 2], pose[i, 3] = forward[i], origin_mm[i]
+    pose[3, 3] = 1
+    return pose

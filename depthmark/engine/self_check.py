@@ -1,0 +1,50 @@
+"""Sets one way of running the networks against another, on the demo clip."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from depthmark.demo import DEMO_CLIP, DEMO_DISTANCE_MM
+from depthmark.engine.batching import Network, finish, together
+from depthmark.engine.intake import Intake
+from depthmark.engine.observer import Observer
+from depthmark.engine.tracks import Tracks
+from depthmark.frame import Frame
+
+_EVERY_FRAMES = 4
+
+Load = Callable[[Path], Network]  # from a network's files, less their suffix
+
+
+@cache
+def _demo_frames() -> list[Frame]:
+    with np.load(DEMO_CLIP) as clip:
+        images = zip(
+            *(clip[name][::_EVERY_FRAMES].copy() for name in ("depth", "color")), strict=True
+        )
+        return [Frame(depth=d, depth_scale=0.001, K=clip["K"], color=c) for d, c in images]
+
+
+def _demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
+    """Each frame is a still, so that every network of the route has its say in each."""
+    observer = Observer({route: folder}, load)
+    stills = [(Tracks(observer, 1), Intake(route).take(frame).scene) for frame in _demo_frames()]
+    finish(together([tracks.update(scene) for tracks, scene in stills]))
+    faces = [track.latest for tracks, _ in stills for track in tracks.numbered(count())]
+    # Colour only assumes a distance, so its points are compared at that of the demo's head.
+    return [
+        face.points_mm * (DEMO_DISTANCE_MM / face.centre_mm[2] if route == "color" else 1)
+        for face in faces
+    ]
+
+
+def demo_gap_mm(route: str, folder: Path, load: Load, load_other: Load) -> float:
+    """The mean distance between their points. Infinite unless both find the same faces."""
+    ours, theirs = (_demo_points_mm(route, folder, each) for each in (load, load_other))
+    if len(ours) != len(theirs) or not ours:
+        return math.inf
+    return float(np.linalg.norm(np.subtract(ours, theirs), axis=-1).mean())

@@ -1,0 +1,44 @@
+"""Runs all compiled code once, with each kind of array that numba compiles for apart."""
+
+from itertools import product
+
+import numpy as np
+
+from depthmark.engine.batching import Task
+from depthmark.engine.crop import CAMERA_DOWN, look_at
+from depthmark.engine.depth_route import Depth
+from depthmark.engine.fusion import fuse, place_in_depth
+from depthmark.engine.images import Image, has_dots
+from depthmark.engine.lens import SAME_PLACE, Lens
+from depthmark.engine.observer import Observer
+from depthmark.engine.report import make_face
+from depthmark.engine.smoothing import smooth
+from depthmark.geometry import intrinsics
+
+_ONE_PASS = range(1, 2)
+
+
+def warm_up(observer: Observer) -> Task[None]:
+    lens, centre_mm = Lens(intrinsics(100, 32, 32)), np.array([0, 0, 700.0])
+    view = look_at(centre_mm, CAMERA_DOWN, 1.0)
+    faces = []
+    if "depth" in observer.routes:
+        for dtype, writeable in product((np.uint16, np.float32), (True, False)):
+            wall = Depth(np.full((64, 64), 700, dtype), 1.0, lens.K)
+            wall.readings.flags.writeable = writeable
+            observer.depth.propose(wall)
+            face = yield from observer.depth.measure(wall, view, _ONE_PASS)
+        faces.append((yield from observer.depth.confirm(wall, face)))
+    if "color" in observer.routes:
+        for bits in (np.uint8, np.uint16):
+            image = Image(np.zeros((64, 64), bits), lens)
+            list(observer.color.propose(image))
+            view = yield from observer.color.first_view(image, centre_mm)
+            face = yield from observer.color.measure(image, view, _ONE_PASS)
+        has_dots(image.pixels)
+        faces.append((yield from observer.color.confirm(image, face)))
+        if "depth" in observer.routes:
+            place_in_depth(face, lens, wall)
+            fuse(faces[0], face, image, observer.color.offsets_mm)
+    for face in faces:
+        make_face(0, smooth(face, face.moved(SAME_PLACE), 0.1), lens)

@@ -1,0 +1,57 @@
+"""Trained networks in the form that a GPU runs: one tensor in, one out, perhaps half precision."""
+
+import copy
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from depthmark.errors import blaming
+from depthmark.models.landmarker import Landmarker
+from depthmark.models.networks import NETWORKS
+from depthmark.models.weight_files import check_format
+
+
+def load_network(path: Path) -> nn.Module:
+    with blaming(path, Exception, as_="not the weights of that network"):
+        with safe_open(path, "pt") as file:
+            check_format((file.metadata() or {}).get("depthmark_format"))
+        state, network = load_file(path), NETWORKS[path.stem].build()
+        if path.stem == "landmarker" and state["global_stage.0.0.weight"].shape[1] == 1:
+            network = Landmarker("per-map")
+        network.load_state_dict(state)
+    return network.eval().requires_grad_(False)
+
+
+class Half(nn.Module):
+    def __init__(self, layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = layers.half()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(features.half()).float()
+
+
+def with_half_layers(network: nn.Module) -> nn.Module:
+    """A copy whose stacks of learned layers are float16. Whatever is a length stays float32."""
+    network = copy.deepcopy(network)
+    for name, child in network.named_children():
+        is_learned = isinstance(child, nn.Sequential) or name in ("from_patch", "to_token")
+        setattr(network, name, Half(child) if is_learned else with_half_layers(child))
+    return network
+
+
+class Packed(nn.Module):
+    """(B, N) -> (B, M): each way, one transfer carries all of a batch."""
+
+    def __init__(self, network: nn.Module, inputs: tuple[tuple[int, int], ...]) -> None:
+        super().__init__()
+        self.network, self.inputs = network, inputs
+        self.widths = [channels * side * side for channels, side in inputs]
+
+    def forward(self, rows: Tensor) -> Tensor:
+        parts = zip(rows.split(self.widths, dim=1), self.inputs, strict=True)
+        outputs = self.network(*(part.reshape(-1, count, s, s) for part, (count, s) in parts))
+        return torch.cat([output.reshape(len(rows), -1) for output in outputs], dim=1)

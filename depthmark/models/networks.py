@@ -1,0 +1,37 @@
+"""Every network by the name of its files, with what it takes and gives."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from depthmark.models.affine_start import AffineStart
+from depthmark.models.color_landmarker import ColorLandmarker
+from depthmark.models.detector import Detector
+from depthmark.models.landmarker import Estimate, Landmarker
+from depthmark.models.spec import CROP_PX, DETECTOR_CHANNELS, IMAGE_CROP_PX, LBP_MODES
+
+
+class Kind(NamedTuple):
+    build: Callable[[], nn.Module]
+    inputs: tuple[tuple[int, int], ...]  # channels, and side in pixels
+    outputs: tuple[str, ...]
+    any_size: bool = False
+
+    def example_inputs(self, batch: int = 1) -> tuple[Tensor, ...]:
+        wider = 32 * self.any_size  # equal sides would be exported as one
+        return tuple(torch.zeros(batch, count, side, side + wider) for count, side in self.inputs)
+
+
+_FINE, _MIDDLE, _COARSE = (IMAGE_CROP_PX >> level for level in range(3))
+NETWORKS = {
+    "landmarker": Kind(Landmarker, ((2, CROP_PX),), Estimate._fields),
+    "detector": Kind(Detector, ((DETECTOR_CHANNELS, 64),), ("cells",), any_size=True),
+    "color_landmarker": Kind(
+        ColorLandmarker, ((1, _FINE), (1, _MIDDLE), (LBP_MODES, _MIDDLE)), Estimate._fields
+    ),
+    "color_detector": Kind(partial(Detector, 1), ((1, 64),), ("cells",), any_size=True),
+    "affine_start": Kind(AffineStart, ((1, _COARSE),), ("affine", "shape")),
+}

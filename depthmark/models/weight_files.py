@@ -1,0 +1,38 @@
+"""Which files hold the weights, and where they are looked for."""
+
+import hashlib
+from pathlib import Path
+
+from depthmark.errors import DepthmarkError, blaming
+from depthmark.models.spec import WEIGHTS_DIR, WEIGHTS_FORMAT
+
+ROUTE_FILES = {
+    "depth": ("landmarker.onnx", "detector.onnx"),
+    "color": ("color_landmarker.onnx", "color_detector.onnx", "affine_start.onnx", "forests.npz"),
+}
+
+
+def route_folders(weights: Path | None) -> dict[str, Path]:
+    """For each route: `weights` if it has any of that route's files, or else the shipped ones."""
+    folders = dict.fromkeys(ROUTE_FILES, WEIGHTS_DIR)
+    if weights is None:
+        return folders
+    own = [r for r, names in ROUTE_FILES.items() if any((weights / n).exists() for n in names)]
+    if not own:
+        wanted = " nor ".join(names[0] for names in ROUTE_FILES.values())
+        raise DepthmarkError(f"{weights}: it holds neither {wanted}")
+    return folders | dict.fromkeys(own, weights)
+
+
+def weights_hash(folders: dict[str, Path]) -> str:
+    digest = hashlib.sha256()
+    for route, folder in folders.items():
+        for name in ROUTE_FILES[route]:
+            with blaming(folder / name):
+                digest.update((folder / name).read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def check_format(found: object) -> None:
+    if str(found) != str(WEIGHTS_FORMAT):
+        raise DepthmarkError(f"has weights format {found}; this version reads {WEIGHTS_FORMAT}")

@@ -1,0 +1,116 @@
+"""Whole scenes for the colour detector, and the false faces that it then finds in photos."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from depthmark.engine.image_finder import sightings
+from depthmark.engine.image_pyramid import FACE_MM, LEVEL_FACE_PX, NOMINAL_FACE_PX
+from depthmark.engine.onnx_backend import OnnxNetwork
+from depthmark.training.color.augment import degrade, occlude, relight
+from depthmark.training.color.photos import read_backgrounds, shrink
+from depthmark.training.color.portraits import RENDER_PX, SPAN_MM, blank_portrait, cut_square
+from depthmark.training.color.studio import background_patch
+from depthmark.training.scene import log_uniform
+
+SCENE_PX = 96
+_MOST_FACES = 5
+# The faces are as in `renders.TILE`.
+SCENE = np.dtype([("pixels", "u1", (SCENE_PX, SCENE_PX)), ("faces", "f4", (_MOST_FACES, 4))])
+_SEARCHED_PX = 256
+_PART_OF_FACE_PX = 70  # in a photo's portrait, anything narrower is an ear, an eye or a collar
+
+
+class Gallery:
+    """What scenes are made of: shards of portraits, and photos without faces."""
+
+    def __init__(
+        self, shards: dict[str, list[Path]], backgrounds: Path, detector: Path | None = None
+    ) -> None:
+        self._shards = {k: [np.load(p, mmap_mode="r") for p in v] for k, v in shards.items()}
+        self._backgrounds = list(read_backgrounds(backgrounds, held_out=False))
+        self._detector = OnnxNetwork(detector) if detector else None
+
+    def _pick(self, kind: str, rng: Generator) -> np.void:
+        shard = self._shards[kind][rng.integers(len(self._shards[kind]))]
+        return shard[rng.integers(len(shard))]
+
+    def _faceless(self, rng: Generator, side_px: int) -> np.ndarray:
+        """Mirrored halves look much like faces, and so do the straight edges of a room."""
+        image = background_patch(self._backgrounds, rng, side_px)
+        if rng.random() < 0.3:
+            image = image * rng.uniform(0, 0.6) + rng.uniform(0, 100)
+            for _ in range(rng.integers(3, 25)):
+                centre, size = rng.uniform(0, side_px, 2), np.exp(rng.uniform(-4, 0, 2)) * side_px
+                corners = cv2.boxPoints((centre.tolist(), size.tolist(), rng.normal(0, 8)))
+                cv2.fillPoly(image, [corners.astype(np.int32)], (rng.uniform(0, 255),))
+        if rng.random() < 0.25:
+            image[:, side_px // 2 :] = image[:, : side_px // 2][:, ::-1]
+        return 255 - image if rng.random() < 0.25 else image
+
+    def render_scene(self, rng: Generator) -> np.ndarray:
+        scene = np.zeros((), SCENE)
+        image = self._faceless(rng, SCENE_PX)
+        if rng.random() < 0.2:  # a face far too large for this level, or its hair and clothes
+            pixels = self._pick("photos", rng)["pixels"]
+            span_px = log_uniform(rng, 60, 190)
+            centre_px = rng.uniform(span_px / 2, len(pixels) - span_px / 2, 2)
+            image = cut_square(pixels, centre_px, span_px, SCENE_PX)[0].astype(np.float32)
+        taken: list[tuple[np.ndarray, float]] = []
+        for row in scene["faces"][: rng.integers(_MOST_FACES + 1)]:
+            centre_px, width_px = rng.uniform(6, SCENE_PX - 7, 2), log_uniform(rng, 14, 39)
+            if any(np.hypot(*centre_px - at) < 0.5 * width + width_px for at, width in taken):
+                continue
+            taken.append((centre_px, width_px))
+            kind = rng.choice(["photos", "renders", "decoys", "nothing"], p=[0.55, 0.25, 0.1, 0.1])
+            if kind == "nothing":  # so that the seam around a face gives nothing away
+                pixels = cv2.convertScaleAbs(self._faceless(rng, SCENE_PX))
+            else:
+                pixels = self._pick(kind, rng)["pixels"]
+            portrait = relight(shrink(pixels, width_px * SPAN_MM / FACE_MM / len(pixels)), rng)
+            if rng.random() < 0.12:
+                occlude(portrait, self._backgrounds, rng)
+            paste(image, portrait, centre_px, rng)
+            if kind in ("photos", "renders"):
+                in_band = LEVEL_FACE_PX[0] < width_px < LEVEL_FACE_PX[1]
+                row[:] = (*centre_px, width_px / NOMINAL_FACE_PX, in_band)
+        scene["pixels"] = degrade(image, rng, most_shrinking=1.3)
+        return scene
+
+    def find_false_face(self, rng: Generator) -> np.ndarray:
+        """The most face-like place in a few images that have none."""
+        assert self._detector is not None
+        found = []
+        in_photos = rng.random() < 0.25
+        for _ in range(3):
+            if in_photos:  # only down the middle, for there may be bystanders at the sides
+                image = self._pick("photos", rng)["pixels"]
+            else:
+                image = cv2.convertScaleAbs(self._faceless(rng, _SEARCHED_PX))
+            for sighting in sightings(self._detector, image, min_logit=-4):
+                is_central = abs(sighting.x_px - len(image) / 2) < len(image) / 4
+                if not in_photos or (is_central and sighting.width_px < _PART_OF_FACE_PX):
+                    found.append((sighting.logit, np.array(sighting[1:]), image))
+                    break
+        anywhere = (0.0, np.array([100.0, 100, 40]), image)
+        _, place, image = max(found, key=lambda each: each[0], default=anywhere)
+        portrait = blank_portrait(RENDER_PX)
+        portrait["pixels"] = cut_square(image, place[:2], place[2] * SPAN_MM / FACE_MM, RENDER_PX)[
+            0
+        ]
+        return portrait
+
+
+def paste(image: np.ndarray, portrait: np.ndarray, centre_px: np.ndarray, rng: Generator) -> None:
+    """Tilts the portrait, and fades its edge into `image`."""
+    middle = (len(portrait) - 1) / 2
+    y, x = np.abs(np.indices(portrait.shape, np.float32) / middle - 1)
+    reach = ((x / rng.uniform(0.7, 1)) ** 3 + y**3) ** (1 / 3)
+    opacity = ((1 - reach) / rng.uniform(0.03, 0.25)).clip(0, 1).astype(np.float32)
+    move = cv2.getRotationMatrix2D((middle, middle), rng.normal(0, 13), 1)
+    move[:, 2] += centre_px - middle
+    size = image.shape[::-1]
+    placed = cv2.warpAffine(portrait, move, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+    image += cv2.warpAffine(opacity, move, size) * (placed - image)

@@ -1,0 +1,53 @@
+"""What both routes' landmarkers learn besides their points."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+from depthmark.models.landmarker import Estimate
+from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, MIRRORED_POINTS
+from depthmark.training.loop import Batch
+
+_MIRRORED_EXPRESSIONS = [
+    EXPRESSIONS.index(name) for group in EXPRESSION_GROUPS.values() for name in reversed(group)
+]
+
+
+def mirror_labels(labels: dict[str, np.ndarray]) -> None:
+    """In place, for a batch whose crops are flipped from left to right."""
+    labels["points"][:] = labels["points"][:, MIRRORED_POINTS] * (-1, 1, 1)
+    labels["origin"][:, 0] *= -1
+    labels["axes"] *= np.array([(1, -1, -1), (-1, 1, 1)])
+    labels["visible"][:] = labels["visible"][:, MIRRORED_POINTS]
+    labels["expression"][:] = labels["expression"][:, _MIRRORED_EXPRESSIONS]
+
+
+def on_faces(batch: Batch, values: Tensor) -> Tensor:
+    """The mean, leaving out the decoys."""
+    present = batch["present"]
+    return values.reshape(len(present), -1).mean(dim=1) @ present / present.sum().clamp(min=1)
+
+
+def face_losses(estimate: Estimate, batch: Batch, axis_error: Tensor) -> dict[str, Tensor]:
+    """`axis_error` is each point's error, scaled so that its mean is the sigma along one axis."""
+    spread = axis_error.detach() * torch.exp(-estimate.log_sigma)
+    presence = cross_entropy(estimate.presence_logit, batch["present"])
+    axes_error = on_faces(batch, (estimate.axes - batch["axes"]).norm(dim=-1))
+    # Clamping the idle shapes lets the output rest below zero, where it reads as exactly 0.
+    expression = torch.where(
+        batch["expression"] > 0, estimate.expression, estimate.expression.relu()
+    )
+    weighted = (
+        (0.5, spread + estimate.log_sigma),  # Laplace-like in the distance
+        (1, cross_entropy(estimate.visible_logit, batch["visible"], reduction="none")),
+        (5, (estimate.log_size - batch["log_size"]).abs()),
+        (0.05, (estimate.origin - batch["origin"]).norm(dim=-1)),
+        (20, (expression - batch["expression"]) ** 2),
+    )
+    loss = sum(weight * on_faces(batch, values) for weight, values in weighted)
+    return {
+        "loss": loss + 3 * presence + 6 * axes_error,
+        "axes_deg": torch.rad2deg(axes_error),
+        "presence": presence,
+    }

@@ -1,0 +1,132 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from helpers import DEMO, assert_one_line_error, run, shared_data
+
+from depthmark import DepthmarkError, Tracker
+from depthmark.geometry import angles_from_rotation, project, rotation_from_angles
+from depthmark.models.spec import COMPONENTS
+from depthmark.training import landmarker_recipe
+from depthmark.training.color import photos, recipes
+from depthmark.training.color.portraits import PHOTO_PX, blank_portrait, to_portrait_px
+from depthmark.training.color.scenes import SCENE
+from depthmark.training.color.shape_fit import fit_heads
+from depthmark.training.detector_recipe import detector_recipe
+from depthmark.training.loop import to_device
+from depthmark.training.renders import load_people, render_tile, render_window
+
+
+def pts_text(points_px):
+    rows = "".join(f"{x + 1:.3f} {y + 1:.3f}\n" for x, y in points_px)
+    return f"version: 1\nn_points:  68\n{{\n{rows}}}\n"
+
+
+@pytest.fixture
+def data(tmp_path):
+    """The demo, laid out as 300-W's training set, and noise for photos without faces."""
+    for number in range(45):
+        folder = tmp_path / "300w" / photos.FOLDERS["training"][number % 3]
+        folder.mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(str(folder / f"{number}_1.png"), DEMO["color"][number][..., ::-1])
+        labels_px = project(DEMO["true_points_mm"][number], DEMO["K"])
+        (folder / f"{number}_1.pts").write_text(pts_text(labels_px))
+    (tmp_path / "empty").mkdir()
+    for number, noise in enumerate(
+        np.random.default_rng(0).integers(0, 255, (4, 60, 80), np.uint8)
+    ):
+        cv2.imwrite(str(tmp_path / "empty" / f"{number}.jpg"), noise)
+    return tmp_path
+
+
+def test_train_color_makes_weights_that_the_tracker_loads(egg, data):
+    command = ["train", "color", data / "300w", "--out", data / "run"]
+    assert_one_line_error(run(*command), "--head-model", "--backgrounds")
+    command += ["--head-model", egg, "--backgrounds", data / "empty", "--threads", 1]
+    done = run(*command, "--renders", 20, "--steps", 2)
+    assert done.returncode == 0, done.stderr
+    trained = Tracker("color", weights=data / "run" / "weights")
+    assert trained.weights_hash != Tracker("color").weights_hash
+    trained.warm_up()
+    assert (
+        Tracker("depth", weights=data / "run" / "weights").weights_hash
+        == Tracker("depth").weights_hash
+    )
+
+
+def test_pts_files_count_from_one_however_they_are_saved(tmp_path):
+    points_px, path = np.arange(136.0).reshape(68, 2), tmp_path / "a.pts"
+    path.write_text(pts_text(points_px), encoding="utf-8-sig", newline="\r\n")
+    assert np.array_equal(photos.read_pts(path), points_px)
+    for text in (pts_text(points_px[:20]), pts_text(points_px * np.nan), ""):
+        path.write_text(text)
+        with pytest.raises(DepthmarkError, match="68 points"):
+            photos.read_pts(path)
+
+
+def test_training_sees_no_test_photo(data):
+    assert not any("test" in name or "ibug" in name for name in photos.FOLDERS["training"])
+    seen, kept = (set(photos.backgrounds(data / "empty", held_out)) for held_out in (False, True))
+    assert (len(seen), len(kept), seen & kept) == (2, 2, set())
+
+
+def test_the_fit_recovers_poses_and_a_constant_offset():
+    people, rng = load_people(shared_data("ict-facekit")), np.random.default_rng(0)
+    model, angles_deg = people.model, rng.normal(0, (15, 8, 10), (40, 3))
+    shapes = (rng.normal(size=(40, 100)) @ model.identity).reshape(40, -1, 3)[
+        :, :68
+    ] + model.neutral[:68]
+    shapes[:, COMPONENTS["eyebrows"], 1] += 4
+    labels_px = [
+        s @ rotation_from_angles(*a)[:2].T * 2 + 99 for s, a in zip(shapes, angles_deg, strict=True)
+    ]
+    fits, offsets_mm = fit_heads(people, np.array(labels_px))
+    assert np.abs([angles_from_rotation(r) for r in fits["rotation"]] - angles_deg).mean() < 3
+    brows_mm, eyes_mm = (offsets_mm[COMPONENTS[part], 1].mean() for part in ("eyebrows", "eyes"))
+    assert brows_mm - eyes_mm == pytest.approx(4, abs=1)
+
+
+def marked_portrait():
+    """A face that is nothing but a bright spot on its right outer eye corner."""
+    portrait, points_mm = blank_portrait(PHOTO_PX), DEMO["true_points_mm"][0]
+    portrait["points"], portrait["present"] = points_mm - points_mm.mean(axis=0), True
+    centre = np.round(to_portrait_px(portrait["points"][36], PHOTO_PX) * 16).astype(int).tolist()
+    cv2.circle(portrait["pixels"], centre, 80, 255, -1, cv2.LINE_AA, 4)
+    return portrait[()]
+
+
+def test_labels_follow_the_pixels_through_cropping_and_mirroring(monkeypatch):
+    monkeypatch.setattr(recipes, "_OCCLUDED_SHARE", 0)
+    rng = np.random.default_rng(0)
+    errors = rng.normal(0, recipes.TRACKED_ERROR * 2, (20, 4))
+    pyramids, labels = recipes.examples([marked_portrait()] * 20, errors, [], rng)
+    misses_px = [
+        np.argwhere(fine > 0.6 * fine.max()).mean(axis=0)[::-1]
+        - recipes.to_crop_px(points[36 if number % 2 else 45])
+        for number, ((fine, *_), points) in enumerate(zip(pyramids, labels["points"], strict=True))
+    ]
+    assert np.median(np.abs(misses_px)) < 0.25
+
+
+def test_every_loss_stays_on_its_batch_s_device(egg):
+    """PyTorch's meta device stands in for a GPU: it too refuses to mix with the CPU."""
+    rng, people = np.random.default_rng(0), load_people(egg)
+    faces, greys = [marked_portrait()] * 4, [np.zeros((9, 9), np.uint8)]
+    for recipe, samples in [
+        (landmarker_recipe.landmarker_recipe("stacked"), [render_window(people, rng)[()]] * 2),
+        (detector_recipe(), [render_tile(people, rng)[()]] * 2),
+        (recipes.landmarker_recipe(faces, greys), faces),
+        (recipes.start_recipe(faces, greys), faces),
+        (recipes.scene_recipe(), list(np.zeros(2, SCENE))),
+    ]:
+        batch = to_device(recipe.make_batch(samples, rng), "meta")
+        assert recipe.score(recipe.network.to("meta"), batch)["loss"].is_meta
+
+
+def test_train_on_cuda(egg, tmp_path):
+    command = ["train", egg, "--out", tmp_path, "--only", "detector", "--renders", 20, "--steps", 2]
+    done = run(*command, "--device", "cuda")
+    if torch.cuda.is_available():
+        assert (tmp_path / "weights" / "detector.onnx").exists(), done.stderr
+    else:
+        assert_one_line_error(done, "NVIDIA GPU")
