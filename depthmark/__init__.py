@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from depthmark.errors import DepthmarkError
     from depthmark.face import Face, Pose, Result
     from depthmark.frame import Frame
+    from depthmark.scans.landmarks import Scan, landmark_scan
     from depthmark.streaming.subscriber import Subscriber
 
 __version__ = "0.2.0"
 __all__ = [
-    "DepthmarkError", "Face", "Frame", "Pose", "Result", "Subscriber", "Tracker", "open_source",
+    "DepthmarkError", "Face", "Frame", "Pose", "Result", "Scan", "Subscriber", "Tracker",
+    "landmark_scan", "open_source",
 ]  # fmt: skip
 
 # Loaded on first use, so that a subscriber pays for neither numba nor ONNX Runtime.
@@ -23,8 +25,10 @@ _MODULES = {
     "Frame": "frame",
     "Pose": "face",
     "Result": "face",
+    "Scan": "scans.landmarks",
     "Subscriber": "streaming.subscriber",
     "Tracker": "engine.tracker",
+    "landmark_scan": "scans.landmarks",
     "open_source": "capture.sources",
 }
 

@@ -147,3 +147,18 @@ def damaged(data, edits, cut):
     for place, value in edits:
         data[place % len(data)] = value
     return bytes(data if cut is None else data[: cut % len(data)])
+
+
+def demo_mesh():
+    """The head in the demo's first frame, as a grid of points with NaN for none, and as a mesh."""
+    import trimesh
+
+    rows, columns = np.mgrid[30:200, 150:275]
+    z_mm = np.where(DEMO["depth"][0] > 0, DEMO["depth"][0], np.nan)[rows, columns]
+    grid_mm = (
+        np.dstack([(columns - 211.5) / 330, (rows - 119.5) / 330, z_mm * 0 + 1]) * z_mm[..., None]
+    )
+    cells, vertices = np.arange(z_mm.size).reshape(z_mm.shape), grid_mm.reshape(-1, 3)
+    corners = np.dstack([cells[:-1, :-1], cells[:-1, 1:], cells[1:, 1:], cells[1:, :-1]])
+    faces = corners[..., [0, 2, 1, 0, 3, 2]].reshape(-1, 3)
+    return grid_mm, trimesh.Trimesh(vertices, faces[np.ptp(vertices[faces, 2], axis=1) < 20])

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from depthmark.capture.image_file import IMAGE_SUFFIXES, read_image
 from depthmark.capture.png_folder import visible_entries
-from depthmark.capture.source import Fields, printable
+from depthmark.capture.source import Fields
 from depthmark.errors import DepthmarkError
+from depthmark.text import printable
 
 UNREADABLE_SUFFIXES = (".heic", ".heif")
 

@@ -48,7 +48,7 @@ def read_depth_png(path: Path) -> np.ndarray:
 
 def visible_entries(folder: Path) -> list[Path]:
     """In natural order, without the dot files that macOS leaves beside each image."""
-    entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+    entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith(".")]
     # As floats, the times 1.25 and 1.5 in file names sort rightly too. The dot in
     # "depth.10" is no decimal point.
     order = ns.FLOAT | ns.NOEXP | ns.IGNORECASE

@@ -9,17 +9,13 @@ from weakref import WeakSet
 
 from depthmark.errors import DepthmarkError, blaming
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
+from depthmark.text import printable
 
 Fields = dict[str, Any]  # a `Frame`'s arguments
 Reader = Callable[[Path], Generator[Fields, None, None]]
 MakeFrame = Callable[[Fields], Frame]
 
 POLL_S = 0.1
-
-
-def printable(file_name: str) -> str:
-    """A name may hold bytes that are no text."""
-    return file_name.encode(errors="replace").decode()
 
 
 class Source(ABC):

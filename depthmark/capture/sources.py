@@ -1,6 +1,6 @@
 """Opens whichever source a name or path stands for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from depthmark.capture.image_file import IMAGE_SUFFIXES
 from depthmark.capture.mirror import unmirror
 from depthmark.capture.npz import read_npz
 from depthmark.capture.photos import UNREADABLE_SUFFIXES, read_photos
-from depthmark.capture.png_folder import holds_depth, read_png_folder
+from depthmark.capture.png_folder import holds_depth, read_png_folder, visible_entries
 from depthmark.capture.realsense_file import read_realsense_file
 from depthmark.capture.recording import is_recording, read_recording
 from depthmark.capture.source import Fields, FileSource, MakeFrame, Reader, Source
@@ -96,6 +96,22 @@ def frame_maker(depth_scale: float | None, intrinsics: Intrinsics, mirrored: boo
         return unmirror(Frame(**fields)) if mirrored else Frame(**fields)
 
     return make_frame
+
+
+def sources_in(folder: Path) -> Iterator[Path]:
+    """All in a tree that `open_source` takes. A folder's photos are one source."""
+    if is_recording(folder) or holds_depth(folder):
+        yield folder
+        return
+    entries = visible_entries(folder)
+    readers = [None if entry.is_dir() else _READERS.get(entry.suffix.lower()) for entry in entries]
+    if read_photos in readers:
+        yield folder
+    for entry, read in zip(entries, readers, strict=True):
+        if entry.is_dir() and not entry.is_symlink():
+            yield from sources_in(entry)
+        elif read not in (None, read_photos):
+            yield entry
 
 
 def _reader(path: Path) -> Reader:

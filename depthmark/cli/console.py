@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from depthmark.errors import DepthmarkError
+from depthmark.text import one_line
 
 BAD_INPUT = 2
 
@@ -43,8 +44,7 @@ class StatusLine:
 
 
 def fail(message: object) -> SystemExit:
-    text = "".join(c if c.isprintable() else " " for c in str(message))
-    print(f"{_wipe(sys.stderr)}depthmark: error: {text}", file=sys.stderr)
+    print(f"{_wipe(sys.stderr)}depthmark: error: {one_line(str(message))}", file=sys.stderr)
     return SystemExit(BAD_INPUT)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sized
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +11,7 @@ from typer import Argument, Context, Option
 
 from depthmark import __version__
 from depthmark.cli import options as o
-from depthmark.cli.console import fail, reporting_errors, start_logging
+from depthmark.cli.console import BAD_INPUT, fail, reporting_errors, start_logging
 from depthmark.endpoints import DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError
 
@@ -121,6 +122,9 @@ def track(
     context: Context,
     files: Annotated[list[str], Argument(help="Recordings, videos, photos, folders, or demo.")],
     out: o.Out = None,
+    out_dir: Annotated[Path | None, Option(help="A file for each input, resumably.")] = None,
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
     overwrite: o.Overwrite = False,
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
@@ -134,11 +138,46 @@ def track(
 ) -> None:
     """Track every frame of the files, as fast as possible, into JSON Lines."""
     from depthmark.cli.output import write_json_lines
-    from depthmark.cli.results import track_files
+    from depthmark.cli.results import track_batch, track_files
 
+    if out_dir and not out:
+        from depthmark.capture.sources import sources_in
+        from depthmark.cli.jobs import plan, run_batch
+
+        jobs = plan(list(map(Path, files)), sources_in)
+        batch = track_batch(o.settings_from(context), out_dir.absolute(), overwrite)
+        raise _exit(jobs, run_batch(batch, jobs, workers, cluster))
+    if out_dir or workers or cluster:
+        raise DepthmarkError("--workers and --cluster need --out-dir, which replaces --out")
     if out and out.exists() and any(Path(f).exists() and out.samefile(f) for f in files):
         raise DepthmarkError(f"{out} is the input: give --out another name")
     write_json_lines(track_files(files, o.settings_from(context)), out, overwrite)
+
+
+@app.command()
+def scan(
+    paths: Annotated[list[Path], Argument(help="Meshes, point clouds, or folders of them.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Or print one scan as JSON.")] = None,
+    overwrite: o.Overwrite = False,
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
+    weights: o.Weights = None,
+) -> None:
+    """Put the landmarks on 3D scans."""
+    from depthmark.cli.jobs import plan
+    from depthmark.cli.scan import scan_all, scan_as_json, scans_in
+
+    jobs, weights = plan(paths, scans_in), weights and weights.absolute()
+    if out:
+        where = {"workers": workers, "cluster": cluster}
+        raise _exit(jobs, scan_all(jobs, out.absolute(), overwrite, weights, **where))
+    if len(jobs) > 1 or cluster:
+        raise DepthmarkError("several scans, and --cluster, need --out DIR")
+    sys.stdout.buffer.write(scan_as_json(jobs[0].path, weights))
+
+
+def _exit(jobs: Sized, finished: Sized) -> SystemExit:
+    return SystemExit(BAD_INPUT if len(finished) < len(jobs) else 0)
 
 
 @app.command()
@@ -216,7 +255,18 @@ def train(
 @app.command()
 def evaluate(
     name: Annotated[
-        Literal["synthetic", "response", "kinect", "clips", "300w", "stages", "scenes", "videos"],
+        Literal[
+            "synthetic",
+            "response",
+            "kinect",
+            "clips",
+            "300w",
+            "stages",
+            "scenes",
+            "videos",
+            "scans",
+            "meshes",
+        ],
         Argument(),
     ],
     folder: Annotated[Path, Argument(metavar="DIR", help="The head model, or the data set.")],

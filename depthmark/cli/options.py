@@ -41,6 +41,8 @@ WaitForSubscriber = Annotated[
 
 Out = Annotated[Path | None, Option(help="Write here instead of to standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+Workers = Annotated[int | None, Option(min=1, help="Processes for many files. One for each core.")]
+Cluster = Annotated[str | None, Option(help="A Dask scheduler's address, to run them there.")]
 
 
 def settings_from(context: typer.Context) -> Settings:

@@ -34,6 +34,10 @@ def opened(path: Path | None, overwrite: bool) -> Iterator[BinaryIO]:
         raise DepthmarkError(f"{path}: {error.strerror}") from error
 
 
+def json_line(result: Result) -> bytes:
+    return orjson.dumps(result_map(result), option=_JSON_LINE)
+
+
 def write_json_lines(results: Iterable[Result], path: Path | None, overwrite: bool) -> None:
     """The file is touched only once there is a result, so bad input costs no earlier output."""
     check_free(path, overwrite)
@@ -42,7 +46,7 @@ def write_json_lines(results: Iterable[Result], path: Path | None, overwrite: bo
         return
     with opened(path, overwrite) as file:
         while result is not None:
-            file.write(orjson.dumps(result_map(result), option=_JSON_LINE))
+            file.write(json_line(result))
             file.flush()
             result = next(results, None)
 

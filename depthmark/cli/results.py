@@ -5,21 +5,27 @@ import logging
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from depthmark.capture.source import printable
+from depthmark.cli.output import json_line
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
+from depthmark.text import printable
+
+if TYPE_CHECKING:
+    from depthmark.cli.jobs import Batch
 
 log = logging.getLogger(__name__)
 
 _MOST_OPEN_FILES = 16
 
 
-def track_files(files: list[str], settings: Settings) -> Iterator[Result]:
+def track_files(files: list[str], settings: Settings, quiet: bool = False) -> Iterator[Result]:
     from depthmark.cli.engine_loop import make_tracker
 
     if len(set(files)) < len(files):
@@ -44,7 +50,22 @@ def track_files(files: list[str], settings: Settings) -> Iterator[Result]:
             if in_hand is None:  # a reader's own errors name the file
                 raise
             raise DepthmarkError(f"{in_hand}: {error}") from error
-    log.warning("ran %s", tracker.backend)
+    if not quiet:
+        log.warning("ran %s", tracker.backend)
+
+
+def _track_job(settings: Settings, path: Path, _name: str) -> list[tuple[str, Iterator[bytes]]]:
+    return [(".jsonl", map(json_line, track_files([str(path)], settings, quiet=True)))]
+
+
+def track_batch(settings: Settings, out: Path, overwrite: bool) -> "Batch":
+    from depthmark.cli.jobs import Batch
+    from depthmark.models.weight_files import route_folders, weights_hash
+
+    recipe = settings.model_dump_json() + weights_hash(route_folders(settings.weights))
+    if isinstance(settings.intrinsics, Path):
+        recipe += repr(settings.intrinsics.read_bytes())
+    return Batch(partial(_track_job, settings), (".jsonl",), recipe, out, overwrite)
 
 
 def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame], None, None]:

@@ -152,10 +152,14 @@ def _work(target: Callable[..., None], vitals: Vitals, *arguments: Any) -> None:
         target(vitals, *arguments)
 
 
-def _end_with_parent(vitals: Vitals) -> None:
+def await_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+
+
+def _end_with_parent(vitals: Vitals) -> None:
+    await_parent()
     vitals.stop = True
     time.sleep(0 if vitals.patience_s == _STARTING_S else _STOPPING_S)
     os._exit(1)

@@ -23,11 +23,11 @@ class DepthRoute(Route[Depth]):
     sure, likely = (0.999, 4.5), (0.5, 7.0)
 
     def __init__(self, load: Callable[[str], Network], refine: bool) -> None:
-        self._landmarker, self._detector = load("landmarker"), load("detector")
+        self._landmarker, self.detector = load("landmarker"), load("detector")
         self._points = "points" if refine else "global_points"
 
     def propose(self, depth: Depth) -> list[Proposal]:
-        return propose_faces(self._detector, *depth)
+        return propose_faces(self.detector, *depth)
 
     def _estimate(self, sensed: Depth, view: View, mirrored: bool) -> Task[tuple[Outputs, View]]:
         crop = np.empty((1, 2, CROP_PX, CROP_PX), np.float32)

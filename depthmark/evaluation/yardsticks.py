@@ -7,7 +7,7 @@ from typing import Any
 
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
-from depthmark.evaluation import clips, kinect, photos, rendered
+from depthmark.evaluation import clips, kinect, photos, rendered, scans
 from depthmark.evaluation.stills import NewTracker
 
 _YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
@@ -27,5 +27,7 @@ def evaluate(
     new_tracker = partial(Tracker, mode="depth", smooth=False, weights=weights)
     if (name == "scenes") != (backgrounds is not None):
         raise DepthmarkError("scenes, and only scenes, needs --backgrounds: photos without faces")
+    if name in ("scans", "meshes"):
+        return {"weights": new_tracker().weights_hash} | getattr(scans, name)(folder, weights)
     score = partial(photos.scenes, backgrounds) if backgrounds else _YARDSTICKS[name]
     return {"weights": new_tracker(mode="auto").weights_hash} | score(folder, new_tracker)

@@ -2,14 +2,12 @@
 
 from enum import IntEnum
 
-import numba
 import numpy as np
 
 from depthmark.engine.crop import frame_along
+from depthmark.engine.raster import FAR_MM, rasterise
 from depthmark.geometry import project, rigid_transform
 
-FAR_MM = 1e5
-_NEAR_MM = 50.0
 _RINGS, _SEGMENTS = 12, 14
 _HIDDEN_BEHIND_MM = 7.0
 
@@ -72,7 +70,7 @@ class Canvas:
         """`materials` has one entry for each vertex, or one for all."""
         buffers = (self.depth_mm, self.material, self.paint)
         paints = _NO_PAINT if paints is None else paints
-        _rasterise(*buffers, self.K @ pose[:3], vertices, triangles, materials, paints)
+        rasterise(*buffers, self.K @ pose[:3], vertices, triangles, materials, paints)
 
     def solid(
         self,
@@ -115,56 +113,3 @@ class Canvas:
         gap_mm = points_mm[:, 2:] - self.depth_mm[rows, columns]
         covered = (self.material[rows, columns] == Material.OBJECT) & (gap_mm > 0)
         return inside & ((gap_mm < _HIDDEN_BEHIND_MM) & ~covered).any(axis=1)
-
-
-@numba.njit(cache=True, error_model="numpy", fastmath=True)
-def _rasterise(
-    depth_mm: np.ndarray,
-    material: np.ndarray,
-    paint: np.ndarray,
-    projection: np.ndarray,
-    vertices: np.ndarray,
-    triangles: np.ndarray,
-    materials: np.ndarray,
-    paints: np.ndarray,
-) -> None:
-    height, width = depth_mm.shape
-    screen = np.empty((len(vertices), 3))
-    for n in range(len(vertices)):
-        for i in range(3):
-            screen[n, i] = projection[i, 3]
-            for j in range(3):
-                screen[n, i] += projection[i, j] * vertices[n, j]
-        inverse_z = 1 / screen[n, 2] if screen[n, 2] > _NEAR_MM else 0.0
-        screen[n, 0] *= inverse_z
-        screen[n, 1] *= inverse_z
-        screen[n, 2] = inverse_z
-    for t in range(len(triangles)):
-        a, b, c = triangles[t, 0], triangles[t, 1], triangles[t, 2]
-        ax, bx, cx = screen[a, 0], screen[b, 0], screen[c, 0]
-        ay, by, cy = screen[a, 1], screen[b, 1], screen[c, 1]
-        left, right = max(int(np.ceil(min(ax, bx, cx))), 0), min(int(max(ax, bx, cx)), width - 1)
-        top, bottom = max(int(np.ceil(min(ay, by, cy))), 0), min(int(max(ay, by, cy)), height - 1)
-        if left > right or top > bottom:
-            continue
-        area = (bx - ax) * (cy - ay) - (cx - ax) * (by - ay)
-        az, bz, cz = screen[a, 2], screen[b, 2], screen[c, 2]
-        if abs(area) < 1e-9 or min(az, bz, cz) == 0:
-            continue
-        nearest_mm, per_area = 1 / max(az, bz, cz), 1 / area
-        for y in range(top, bottom + 1):
-            for x in range(left, right + 1):
-                row, column = numba.uint32(y), numba.uint32(x)
-                wb = ((x - ax) * (cy - ay) - (cx - ax) * (y - ay)) * per_area
-                wc = ((bx - ax) * (y - ay) - (x - ax) * (by - ay)) * per_area
-                if (min(wb, wc, 1 - wb - wc) >= -1e-7) & (nearest_mm < depth_mm[row, column]):
-                    z = 1 / (az + wb * (bz - az) + wc * (cz - az))
-                    if z < depth_mm[row, column]:
-                        depth_mm[row, column] = z
-                        material[row, column] = materials[min(a, len(materials) - 1)]
-                        for i in range(paint.shape[2]):
-                            paint[row, column, i] = (
-                                paints[a, i] * (1 - wb - wc) + paints[b, i] * wb + paints[c, i] * wc
-                                if len(paints)
-                                else 0
-                            )

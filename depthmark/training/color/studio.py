@@ -12,10 +12,11 @@ import numpy as np
 from numpy.random import Generator
 
 from depthmark.engine.crop import look_at, to_crop
+from depthmark.engine.raster import FAR_MM
 from depthmark.geometry import intrinsics
 from depthmark.models.spec import EXPRESSIONS, JAW, LANDMARKS
 from depthmark.training import scene
-from depthmark.training.canvas import FAR_MM, Canvas, Material
+from depthmark.training.canvas import Canvas, Material
 from depthmark.training.color.photos import read_backgrounds
 from depthmark.training.color.portraits import (
     PHOTO_PX,

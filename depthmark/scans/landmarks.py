@@ -1,0 +1,107 @@
+"""68 landmarks on a 3D scan."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from depthmark.engine.backends import ONNX
+from depthmark.engine.batching import Task, finish, together
+from depthmark.engine.crop import CAMERA_DOWN, look_at
+from depthmark.engine.depth_route import DepthRoute
+from depthmark.errors import blaming
+from depthmark.geometry import project, rotation_from_angles
+from depthmark.models.weight_files import route_folders
+from depthmark.scans.search import VIEW_PX, find_head
+from depthmark.scans.surface import Surface, read_surface
+from depthmark.scans.views import CAMERA_MM, Head, around, render, transformed
+
+_MEASURING_TURNS = [
+    rotation_from_angles(*a, 0) for a in product((-40, -20, 0, 20, 40), (-20, 0, 20))
+]
+_SURFACE_TURNS = [rotation_from_angles(*a, 0) for a in ((0, 0), (-55, -10), (55, -10), (0, -40))]
+_SURFACE_PX = 400
+_SURFACE_REACH_PX = 10
+_HOLE_BEYOND_MM = 6.0
+_BLEND_MM = 0.5  # hides the pixels' grid
+
+
+@dataclass(eq=False)
+class Scan:
+    """Points are in iBUG order, and lengths in the file's own units and axes."""
+
+    points: np.ndarray  # (68, 3), on the surface unless `over_hole`
+    sigma: np.ndarray  # (68,), the standard deviation along each axis
+    over_hole: np.ndarray  # (68,) bool: the scan has no surface there, so the point is inferred
+    doubt_mm: float  # the mean sigma on a head of average size, so comparable between scans
+    head: Head
+
+
+@lru_cache(1)
+def _depth_route(weights: Path | None) -> DepthRoute:
+    folder = route_folders(weights)["depth"]
+    return DepthRoute(lambda name: ONNX.load(folder / name), refine=True)
+
+
+def landmark_scan(path: str | Path, *, weights: str | Path | None = None) -> Scan:
+    """A mesh or point cloud, in any orientation and scale. One without a face is an error."""
+    path = Path(path).expanduser()
+    return landmark_surface(read_surface(path), path, Path(weights) if weights else None)
+
+
+def landmark_surface(surface: Surface, name: object, weights: Path | None = None) -> Scan:
+    route = _depth_route(weights)
+    with blaming(name):
+        head = finish(find_head(route, surface))
+    surface = around(surface, head)
+    views = finish(together([_measure(route, surface, head, turn) for turn in _MEASURING_TURNS]))
+    points, sigmas_mm = map(np.array, zip(*views, strict=True))
+    shares = sigmas_mm**-2 / (sigmas_mm**-2).sum(axis=0)
+    points, over_hole = _onto_surface((points * shares[..., None]).sum(axis=0), surface, head)
+    sigma_mm = (sigmas_mm * shares).sum(axis=0)  # the views err alike, so it does not shrink
+    return Scan(points, sigma_mm / head.mm_per_unit, over_hole, float(sigma_mm.mean()), head)
+
+
+def _measure(
+    route: DepthRoute, surface: Surface, head: Head, turn: np.ndarray
+) -> Task[tuple[np.ndarray, np.ndarray]]:
+    to_camera = head.to_camera(turn)
+    depth = render(surface, to_camera, VIEW_PX)
+    view = look_at(np.array([0, 0, CAMERA_MM]), turn @ CAMERA_DOWN, 1.0)
+    face = yield from route.confirm(depth, (yield from route.measure(depth, view, range(1, 2))))
+    return transformed(face.points_mm, np.linalg.inv(to_camera)), face.sigma_mm
+
+
+def _onto_surface(
+    points: np.ndarray, surface: Surface, head: Head
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest place that can be seen from outside, and whether there is none behind a point."""
+    steps = np.arange(-_SURFACE_REACH_PX, _SURFACE_REACH_PX + 1)
+    window = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    places, over_hole = [], np.ones(len(points), bool)
+    for turn in _SURFACE_TURNS:
+        to_camera = head.to_camera(turn)
+        depth_mm, _, K = render(surface, to_camera, _SURFACE_PX)
+        points_mm = transformed(points, to_camera)
+        pixels = (project(points_mm, K).round().astype(int)[:, None] + window).clip(
+            0, _SURFACE_PX - 1
+        )
+        z_mm = depth_mm[pixels[..., 1], pixels[..., 0], None]
+        over_hole &= np.abs(z_mm[:, len(window) // 2, 0] - points_mm[:, 2]) > _HOLE_BEYOND_MM
+        seen_mm = np.concatenate([(pixels - K[:2, 2]) / K[0, 0] * z_mm, z_mm], axis=2)
+        places.append(transformed(seen_mm, np.linalg.inv(to_camera)))
+    near = np.concatenate(places, axis=1)
+
+    def squares_mm(centres: np.ndarray) -> np.ndarray:
+        return ((near - centres[:, None]) ** 2).sum(axis=2) * head.mm_per_unit**2
+
+    gaps = squares_mm(points)
+    nearest = near[np.arange(len(points)), gaps.argmin(axis=1)]
+    # Only its neighbours join in: midway between two lips there is no surface.
+    weights = np.exp((gaps.min(axis=1, keepdims=True) - gaps) / _BLEND_MM**2) * (
+        squares_mm(nearest) < 1
+    )
+    snapped = (near * weights[..., None]).sum(axis=1) / weights.sum(axis=1, keepdims=True)
+    return np.where(over_hole[:, None], points, snapped), over_hole

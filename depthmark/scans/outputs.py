@@ -1,0 +1,106 @@
+"""A scan's landmarks, as the files that other programs read."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import cv2
+import numpy as np
+import orjson
+
+from depthmark.geometry import project, rotation_from_angles
+from depthmark.models.spec import COMPONENTS, LANDMARKS
+from depthmark.scans.landmarks import Scan
+from depthmark.scans.surface import Surface
+from depthmark.scans.views import around, render, transformed
+from depthmark.text import csv_bytes, one_line
+
+FORMAT = 1
+_MARKUPS_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
+    "Schema/markups-schema-v1.0.3.json#"
+)
+_PARTS = {int(point): part for part, points in COMPONENTS.items() for point in points}
+_PREVIEW_PX, _PREVIEW_YAWS_DEG = 400, (45, 0, -45)
+_ON_SURFACE_BGR, _OVER_HOLE_BGR = (40, 200, 0), (0, 0, 255)
+
+
+def scan_map(scan: Scan) -> dict[str, Any]:
+    fields = {name: getattr(scan, name).tolist() for name in ("points", "sigma", "over_hole")}
+    return {"version": FORMAT, "doubt_mm": scan.doubt_mm, **fields}
+
+
+def as_json(values: dict[str, Any]) -> bytes:
+    return orjson.dumps(values, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def as_csv(scan: Scan) -> bytes:
+    rows = zip(scan.points.tolist(), scan.sigma.tolist(), scan.over_hole.tolist(), strict=True)
+    return csv_bytes(
+        ["point", "part", "x", "y", "z", "sigma", "over_hole"],
+        ([n, _PARTS[n], *point, sigma, int(hole)] for n, (point, sigma, hole) in enumerate(rows)),
+    )
+
+
+def as_markups(scan: Scan, file_header: bytes) -> bytes:
+    """3D Slicer takes a model for LPS unless its header says RAS, and the points must agree."""
+    points = [
+        {"label": str(n), "description": _PARTS[n] + ", over a hole" * hole, "position": point}
+        for n, (point, hole) in enumerate(
+            zip(scan.points.tolist(), scan.over_hole.tolist(), strict=True)
+        )
+    ]
+    system = "RAS" if b"SPACE=RAS" in file_header else "LPS"
+    markup = {"type": "Fiducial", "coordinateSystem": system, "controlPoints": points}
+    return as_json({"@schema": _MARKUPS_SCHEMA, "markups": [markup]})
+
+
+def as_preview(scan: Scan, surface: Surface) -> bytes:
+    """A PNG of three shaded views."""
+    surface, panels = around(surface, scan.head), []
+    for yaw_deg in _PREVIEW_YAWS_DEG:
+        to_camera = scan.head.to_camera(rotation_from_angles(yaw_deg, 0, 0))
+        depth_mm, _, K = render(surface, to_camera, _PREVIEW_PX)
+        panel = cv2.cvtColor(shaded(depth_mm, K), cv2.COLOR_GRAY2BGR)
+        points_mm = transformed(scan.points, to_camera)
+        pixels = project(points_mm, K).round().astype(int).clip(0, _PREVIEW_PX - 1).tolist()
+        for (x, y), z_mm, over_hole in zip(pixels, points_mm[:, 2], scan.over_hole, strict=True):
+            if not 0 < depth_mm[y, x] < z_mm - 10:  # or else it is on the far side
+                color = _OVER_HOLE_BGR if over_hole else _ON_SURFACE_BGR
+                cv2.circle(panel, (x, y), 2, color, -1, cv2.LINE_AA)
+        panels.append(panel)
+    return cv2.imencode(".png", np.hstack(panels))[1].tobytes()
+
+
+def shaded(depth_mm: np.ndarray, K: np.ndarray) -> np.ndarray:
+    """uint8, lit from the camera."""
+    slopes = np.array(np.gradient(depth_mm)) * K[0, 0] / np.maximum(depth_mm, 1)
+    facing = 1 / np.sqrt(1 + (slopes**2).sum(axis=0))
+    return ((50 + 190 * facing) * (depth_mm > 0)).astype(np.uint8)
+
+
+def _least_certain_first(scans: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(scans, key=lambda scan: (-scan["doubt_mm"], scan["file"]))
+
+
+def as_table(scans: Iterable[dict[str, Any]]) -> bytes:
+    """Of `scan_map`s, each with its `file`."""
+    header = [
+        "file",
+        "doubt_mm",
+        "over_hole",
+        *(f"{a}_{n}" for n in range(LANDMARKS) for a in "xyz"),
+    ]
+    rows = (
+        [s["file"], s["doubt_mm"], " ".join(map(str, np.flatnonzero(s["over_hole"])))]
+        + np.ravel(s["points"]).tolist()
+        for s in _least_certain_first(scans)
+    )
+    return csv_bytes(header, rows)
+
+
+def as_tps(scans: Iterable[dict[str, Any]]) -> bytes:
+    lines = []
+    for scan in _least_certain_first(scans):
+        points = (" ".join(map(np.format_float_positional, point)) for point in scan["points"])
+        lines += [f"LM3={LANDMARKS}", *points, f"ID={one_line(scan['file'])}"]
+    return "".join(f"{line}\n" for line in lines).encode()

@@ -1,0 +1,117 @@
+"""Finds the face in a scan of unknown orientation and scale."""
+
+from collections.abc import Iterator
+from itertools import islice, product
+
+import numpy as np
+
+from depthmark.engine.batching import Network, Task
+from depthmark.engine.crop import CAMERA_DOWN, frame_along, look_at
+from depthmark.engine.depth_route import DepthRoute
+from depthmark.engine.pyramid import detector_input
+from depthmark.engine.raster import FAR_MM
+from depthmark.engine.route import STARTING_PASSES, Measurement
+from depthmark.errors import DepthmarkError
+from depthmark.geometry import rotation_from_angles
+from depthmark.models.spec import DETECTOR_STRIDE_PX
+from depthmark.scans.surface import Surface
+from depthmark.scans.views import CAMERA_MM, Head, around, render, splat, transformed
+
+VIEW_PX = 144
+# How far the scan may reach from its middle: a head, a face, a bust, and on to a whole body.
+_RADII_MM = (130, 85, 195, 55, 290, 430, 650, 950)
+_SAMPLES_PER_MM = 150  # of that radius
+_PITCH_MM, _FOCAL_PX = 6.5, 1e4  # so long a lens that the detector's view is flat
+_CENTRE_BEHIND_SKIN_MM = 22.0
+_GOLDEN = (1 + 5**0.5) / 2
+_DIRECTIONS = [  # an icosahedron's corners: no face is over 37 degrees from all of them
+    np.roll([0, a, b * _GOLDEN], turn) for a, b, turn in product((-1, 1), (-1, 1), range(3))
+]
+_EIGHTH_TURN, _QUARTER_TURN = (rotation_from_angles(0, 0, roll) for roll in (45, -90))
+_CANDIDATES = 4
+_CLEAR_DOUBT_MM = 2.6  # a face this clear ends the search
+_FACING_PASSES = 3
+FRONTAL = np.eye(3)
+
+
+def _samples(surface: Surface, count: int) -> np.ndarray:
+    """Spread evenly, and in random order."""
+    rng = np.random.default_rng(0)
+    if not len(surface.triangles):
+        return surface.vertices[rng.permutation(len(surface.vertices))[:count]]
+    a, b, c = (surface.vertices[corner] for corner in surface.triangles.T)
+    areas = np.cumsum(np.linalg.norm(np.cross(b - a, c - a), axis=1))
+    chosen = np.searchsorted(areas, rng.random(count) * areas[-1])
+    u, v = np.sort(rng.random((2, count, 1)), axis=0)
+    return a[chosen] * u + b[chosen] * (v - u) + c[chosen] * (1 - v)
+
+
+def _guesses(
+    detector: Network, samples: np.ndarray, middle: np.ndarray, mm_per_unit: float
+) -> Iterator[Head]:
+    """From twelve sides and at eight rolls, the likeliest first."""
+    points_mm = (samples - middle) * mm_per_unit
+    reach_mm = np.percentile(np.linalg.norm(points_mm, axis=1), 99.5) + 20
+    side_px = DETECTOR_STRIDE_PX * int(
+        np.ceil(min(2 * reach_mm / _PITCH_MM, 400) / DETECTOR_STRIDE_PX)
+    )
+    spacings_px = np.full(len(samples), min(1.2 * side_px / len(samples) ** 0.5, 1.5))
+    to_px, found = np.array([1 / _PITCH_MM, 1 / _PITCH_MM, 1]), []
+    centre = np.array([(side_px - 1) / 2] * 2 + [0])
+    for direction, roll in product(_DIRECTIONS, (FRONTAL, _EIGHTH_TURN)):
+        axes = roll @ frame_along(direction, np.array([0.3, 1, 0.2]))
+        depth_mm = splat(points_mm @ (axes.T * to_px) + centre, side_px, spacings_px)
+        for _ in range(4):
+            pitch_mm = np.where(depth_mm < FAR_MM, _PITCH_MM + depth_mm / _FOCAL_PX, np.float32(0))
+            level = detector_input(np.ascontiguousarray(pitch_mm), _FOCAL_PX)
+            cells = detector([(level[None],)])[0]["cells"][0]
+            row, column = np.unravel_index(cells[0].argmax(), cells[0].shape)
+            logit, right, down, log_size = cells[:, row, column].tolist()
+            x, y = (np.array([column + right, row + down]) * DETECTOR_STRIDE_PX).clip(
+                0, side_px - 1
+            )
+            skin_mm = np.median(
+                depth_mm[max(int(y) - 3, 0) : int(y) + 4, max(int(x) - 2, 0) : int(x) + 3]
+            )
+            if logit > 0 and skin_mm < FAR_MM / 4:
+                centre_mm = (np.array([x, y, skin_mm + _CENTRE_BEHIND_SKIN_MM]) - centre) / to_px
+                scale = mm_per_unit / np.exp(np.clip(log_size, -0.5, 0.3))
+                found.append((logit, Head(middle + centre_mm @ axes / mm_per_unit, axes, scale)))
+            depth_mm, axes = np.rot90(depth_mm), _QUARTER_TURN @ axes
+    return (head for _, head in sorted(found, key=lambda each: -each[0]))
+
+
+def _face_it(route: DepthRoute, surface: Surface, head: Head) -> Task[tuple[Measurement, Head]]:
+    """Moves the camera to the front of whatever it sees, a few times."""
+    view = look_at(np.array([0, 0, CAMERA_MM]), CAMERA_DOWN, 1.0)
+    for _ in range(_FACING_PASSES):
+        to_camera = head.to_camera(FRONTAL)
+        depth = render(around(surface, head), to_camera, VIEW_PX)
+        face = yield from route.measure(depth, view, STARTING_PASSES)
+        if not face.is_likely:
+            break
+        head = Head(
+            transformed(face.centre_mm, np.linalg.inv(to_camera)),
+            face.pose[:3, :3].T @ head.axes,
+            head.mm_per_unit / face.next_view.size,
+        )
+    return face, head
+
+
+def find_head(route: DepthRoute, surface: Surface) -> Task[Head]:
+    samples = _samples(surface, _SAMPLES_PER_MM * max(_RADII_MM))
+    middle = np.median(samples, axis=0)
+    radius = np.percentile(np.linalg.norm(samples - middle, axis=1), 90)
+    faces: list[tuple[float, Head]] = []
+    for radius_mm in _RADII_MM if radius > 0 else ():
+        some = samples[: _SAMPLES_PER_MM * radius_mm]
+        for guess in islice(
+            _guesses(route.detector, some, middle, radius_mm / radius), _CANDIDATES
+        ):
+            face, head = yield from _face_it(route, surface, guess)
+            if face.is_sure and face.doubt_mm < _CLEAR_DOUBT_MM:
+                return head
+            faces += [(face.doubt_mm, head)] * face.is_sure
+    if not faces:
+        raise DepthmarkError("no face was found in it")
+    return min(faces, key=lambda each: each[0])[1]

@@ -1,0 +1,69 @@
+"""A scan's geometry, from any of the formats."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from depthmark.errors import DepthmarkError, blaming
+from depthmark.scans.bosphorus import read_bnt
+from depthmark.scans.vrml import read_vrml
+
+MAX_FILE_BYTES = 2**31
+_FEWEST_POINTS = 200
+
+
+class Surface(NamedTuple):
+    vertices: np.ndarray  # (N, 3), in the file's own units and axes
+    triangles: np.ndarray  # (T, 3), and none for a point cloud
+
+
+def _read_with_trimesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    import trimesh
+
+    # From an open file, so that it follows no name inside to another file or a host.
+    with path.open("rb") as file:
+        scene = trimesh.load_scene(
+            io.BytesIO(file.read()), path.suffix[1:].lower(), process=False, skip_materials=True
+        )
+    vertices, triangles, count = [np.empty((0, 3))], [np.empty((0, 3), int)], 0
+    for node in scene.graph.nodes_geometry:
+        placement, name = scene.graph[node]
+        part = scene.geometry[name]
+        vertices.append(trimesh.transform_points(part.vertices, placement))
+        triangles.append(np.reshape(getattr(part, "faces", ()), (-1, 3)).astype(int) + count)
+        count += len(part.vertices)
+    return np.concatenate(vertices), np.concatenate(triangles)
+
+
+READERS: dict[str, Callable[[Path], tuple[np.ndarray, np.ndarray]]] = {
+    **dict.fromkeys((".ply", ".obj", ".stl", ".glb", ".off", ".xyz"), _read_with_trimesh),
+    **dict.fromkeys((".wrl", ".vrml"), read_vrml),
+    ".bnt": read_bnt,
+}
+
+
+def read_surface(path: Path) -> Surface:
+    suffix = path.suffix.lower()
+    # What a parser raises on damaged bytes is its own affair.
+    with blaming(path, Exception, as_=f"it is cut off, damaged or not a {suffix} file"):
+        if not 0 < path.stat().st_size <= MAX_FILE_BYTES:
+            raise DepthmarkError(f"it must have from 1 to {MAX_FILE_BYTES} bytes")
+        if suffix not in READERS:
+            raise DepthmarkError(f"expected one of {', '.join(READERS)}")
+        return checked(*READERS[suffix](path))
+
+
+def checked(vertices: np.ndarray, triangles: np.ndarray) -> Surface:
+    """Without the points that scanners mark as missing with NaN."""
+    if len(triangles) and not 0 <= triangles.min() <= triangles.max() < len(vertices):
+        raise DepthmarkError("a face names a vertex that it does not have")
+    is_known = np.isfinite(vertices).all(axis=1)
+    if not is_known.all():
+        triangles = (np.cumsum(is_known) - 1)[triangles[is_known[triangles].all(axis=1)]]
+        vertices = vertices[is_known]
+    if len(vertices) < _FEWEST_POINTS:
+        raise DepthmarkError(f"it has {len(vertices)} points, too few for a face")
+    return Surface(np.ascontiguousarray(vertices, float), np.ascontiguousarray(triangles, np.int32))
