@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -162,3 +163,27 @@ def demo_mesh():
     corners = np.dstack([cells[:-1, :-1], cells[:-1, 1:], cells[1:, 1:], cells[1:, :-1]])
     faces = corners[..., [0, 2, 1, 0, 3, 2]].reshape(-1, 3)
     return grid_mm, trimesh.Trimesh(vertices, faces[np.ptp(vertices[faces, 2], axis=1) < 20])
+
+
+def vrml(vertices, polygons, before=""):
+    points = ",\r\n".join(" ".join(map(str, vertex)) for vertex in vertices)
+    faces = " ".join(", ".join(map(str, [*polygon, -1])) + "," for polygon in polygons)
+    return (
+        f"#VRML V2.0 utf8\n# a point [ in a comment\nTransform {{ {before} children [ Shape {{\n"
+        'appearance Appearance { texture ImageTexture { url "scale 2 #1.bmp" } }\n'
+        f"geometry IndexedFaceSet {{ coord Coordinate {{ point [\n{points} ] }}\n"
+        f"texCoord TextureCoordinate {{ point [ 0 0, 1 1 ] }} texCoordIndex [ 0 1 0 -1 ]\n"
+        f"coordIndex [ {faces} ] }} }} ] }}\n"
+    ).encode()
+
+
+def bnt(grid_mm):
+    rows, columns, _ = grid_mm.shape
+    planes = np.nan_to_num(np.dstack([grid_mm, grid_mm[..., :2] * 0]), nan=-1e9)[::-1]
+    header = struct.pack("<HHdH5sI", rows, columns, -1e9, 5, b"a.png", planes.size)
+    return header + planes.transpose(2, 0, 1).astype("<f8").tobytes()
+
+
+def pts_text(points_px):
+    rows = "".join(f"{x + 1:.3f} {y + 1:.3f}\n" for x, y in points_px)
+    return f"version: 1\nn_points:  68\n{{\n{rows}}}\n"

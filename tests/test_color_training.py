@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import DEMO, assert_one_line_error, run, shared_data
+from helpers import DEMO, assert_one_line_error, pts_text, run, shared_data
 
 from depthmark import DepthmarkError, Tracker
 from depthmark.geometry import angles_from_rotation, project, rotation_from_angles
@@ -15,11 +15,6 @@ from depthmark.training.color.shape_fit import fit_heads
 from depthmark.training.detector_recipe import detector_recipe
 from depthmark.training.loop import to_device
 from depthmark.training.renders import load_people, render_tile, render_window
-
-
-def pts_text(points_px):
-    rows = "".join(f"{x + 1:.3f} {y + 1:.3f}\n" for x, y in points_px)
-    return f"version: 1\nn_points:  68\n{{\n{rows}}}\n"
 
 
 @pytest.fixture

@@ -48,7 +48,8 @@ def test_names_mirror_the_tree(tmp_path):
         (tmp_path / name).touch()
 
     def names(*arguments):
-        return [job.name for job in plan([tmp_path / each for each in arguments], sources_in)]
+        jobs = plan([tmp_path / each for each in arguments], sources_in)
+        return [job.name for job in dict.fromkeys(jobs)]
 
     assert names(".") == ["a/x.mp4", "a/x.npz", "b", "b/x.mp4", "c"]
     assert names("a/x.mp4", "b/../b/x.mp4", "a") == ["a/x.mp4", "b/x.mp4", "a/x.npz"]

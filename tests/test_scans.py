@@ -1,13 +1,12 @@
 import csv
 import gzip
 import json
-import struct
 
 import cv2
 import numpy as np
 import pytest
 import trimesh
-from helpers import DEMO, assert_one_line_error, damage, damaged, demo_mesh, run
+from helpers import DEMO, assert_one_line_error, bnt, damage, damaged, demo_mesh, run, vrml
 from hypothesis import given, settings
 
 from depthmark import DepthmarkError, landmark_scan
@@ -22,25 +21,6 @@ TRUTH_MM = DEMO["true_points_mm"][0]
 
 def gap_mm(a, b):
     return np.linalg.norm(a - b, axis=1)[INNER].mean()
-
-
-def vrml(vertices, polygons, before=""):
-    points = ",\r\n".join(" ".join(map(str, vertex)) for vertex in vertices)
-    faces = " ".join(", ".join(map(str, [*polygon, -1])) + "," for polygon in polygons)
-    return (
-        f"#VRML V2.0 utf8\n# a point [ in a comment\nTransform {{ {before} children [ Shape {{\n"
-        'appearance Appearance { texture ImageTexture { url "scale 2 #1.bmp" } }\n'
-        f"geometry IndexedFaceSet {{ coord Coordinate {{ point [\n{points} ] }}\n"
-        f"texCoord TextureCoordinate {{ point [ 0 0, 1 1 ] }} texCoordIndex [ 0 1 0 -1 ]\n"
-        f"coordIndex [ {faces} ] }} }} ] }}\n"
-    ).encode()
-
-
-def bnt(grid_mm):
-    rows, columns, _ = grid_mm.shape
-    planes = np.nan_to_num(np.dstack([grid_mm, grid_mm[..., :2] * 0]), nan=-1e9)[::-1]
-    header = struct.pack("<HHdH5sI", rows, columns, -1e9, 5, b"a.png", planes.size)
-    return header + planes.transpose(2, 0, 1).astype("<f8").tobytes()
 
 
 def save(path):
@@ -65,7 +45,7 @@ def save(path):
 
 @pytest.fixture(scope="module")
 def plain():
-    return landmark_surface(Surface(np.array(MESH.vertices), np.int32(MESH.faces)), "the demo")
+    return landmark_surface(Surface(np.array(MESH.vertices), np.int32(MESH.faces)))
 
 
 def test_the_points_are_right_and_on_the_surface(plain):
@@ -91,9 +71,7 @@ def test_every_format_gives_the_same_points(tmp_path, plain, name):
 def test_any_placement_and_unit_gives_the_same_points(plain, scale):
     rng = np.random.default_rng(int(scale * 1000))
     turn, shift = rotation_from_angles(*rng.uniform(-180, 180, 3)), rng.normal(0, 1e4, 3) * scale
-    scan = landmark_surface(
-        Surface(MESH.vertices @ turn.T * scale + shift, np.int32(MESH.faces)), ""
-    )
+    scan = landmark_surface(Surface(MESH.vertices @ turn.T * scale + shift, np.int32(MESH.faces)))
     assert np.linalg.norm((scan.points - shift) @ turn / scale - plain.points, axis=1).max() < 1
     assert scan.sigma / scale == pytest.approx(plain.sigma, rel=0.1)
 
@@ -103,13 +81,13 @@ def test_a_head_on_a_whole_body_is_found(plain):
         1150, 170, transform=trimesh.transformations.rotation_matrix(np.pi / 2, (1, 0, 0))
     )
     whole = MESH + body.apply_translation((0, 930, 660))
-    scan = landmark_surface(Surface(np.array(whole.vertices), np.int32(whole.faces)), "")
+    scan = landmark_surface(Surface(np.array(whole.vertices), np.int32(whole.faces)))
     assert gap_mm(scan.points, plain.points) < 0.5
 
 
 def test_a_point_over_a_hole_is_flagged_and_left_in_its_place(plain):
     kept = np.linalg.norm(MESH.triangles_center - plain.points[19], axis=1) > 7
-    scan = landmark_surface(Surface(np.array(MESH.vertices), np.int32(MESH.faces[kept])), "")
+    scan = landmark_surface(Surface(np.array(MESH.vertices), np.int32(MESH.faces[kept])))
     assert np.flatnonzero(scan.over_hole[INNER]).tolist() == [19 - 17]
     assert np.linalg.norm(scan.points[19] - plain.points[19]) < 2
 

@@ -43,7 +43,7 @@ def plan(arguments: list[Path], expand: Callable[[Path], Iterable[Path]]) -> lis
         raise DepthmarkError(f"there is nothing to work on in {', '.join(map(str, arguments))}")
     with blaming("the inputs", ValueError, as_="they must be on one drive"):
         root = os.path.commonpath([*arguments, *(path.parent for path in found)])
-    return [Job(path, path.relative_to(root).as_posix()) for path in dict.fromkeys(found)]
+    return [Job(path, path.relative_to(root).as_posix()) for path in found]
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _digest_if_there(outputs: list[Path]) -> str:
 
 def run_batch(batch: Batch, jobs: list[Job], workers: int | None, cluster: str | None) -> list[Job]:
     """Those that have their outputs. Each of the others is reported."""
-    finished, skipped = [], 0
+    jobs, finished, skipped = list(dict.fromkeys(jobs)), [], 0
     progress = tqdm(total=len(jobs), unit="file", disable=None)
     for job, outcome in _outcomes(batch, jobs, workers, cluster):
         progress.update()

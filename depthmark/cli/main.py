@@ -2,9 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sized
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Context, Option
@@ -176,8 +175,8 @@ def scan(
     sys.stdout.buffer.write(scan_as_json(jobs[0].path, weights))
 
 
-def _exit(jobs: Sized, finished: Sized) -> SystemExit:
-    return SystemExit(BAD_INPUT if len(finished) < len(jobs) else 0)
+def _exit(jobs: list[Any], finished: list[Any]) -> SystemExit:
+    return SystemExit(BAD_INPUT if set(jobs) - set(finished) else 0)
 
 
 @app.command()
@@ -254,29 +253,39 @@ def train(
 
 @app.command()
 def evaluate(
-    name: Annotated[
-        Literal[
-            "synthetic",
-            "response",
-            "kinect",
-            "clips",
-            "300w",
-            "stages",
-            "scenes",
-            "videos",
-            "scans",
-            "meshes",
-        ],
-        Argument(),
-    ],
-    folder: Annotated[Path, Argument(metavar="DIR", help="The head model, or the data set.")],
+    name: Annotated[str, Argument(help="A data set (docs/datasets.md), or a yardstick.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="The data set, or the head model.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="For a data set's report.")] = None,
+    with_images: Annotated[bool, Option("--with-images", help="Show the worst faces.")] = False,
+    overwrite: o.Overwrite = False,
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
     backgrounds: Annotated[Path | None, Option(help="For scenes: photos without faces.")] = None,
     weights: o.Weights = None,
 ) -> None:
-    """Measure accuracy, and print the figures as JSON. See docs/figures.md."""
+    """Write a report on a data set, or print a yardstick's figures as JSON."""
+    from depthmark.cli.evaluate import DATASETS, evaluate_dataset
     from depthmark.cli.output import print_figures
-    from depthmark.evaluation.yardsticks import evaluate
+    from depthmark.evaluation.yardsticks import NAMES, evaluate
 
+    dataset = {known.replace("-", ""): known for known in DATASETS}.get(
+        name.lower().replace("-", "")
+    )
+    if dataset and out:
+        options: dict[str, Any] = {
+            "weights": weights and weights.absolute(),
+            "workers": workers,
+            "cluster": cluster,
+        }
+        failed = evaluate_dataset(
+            dataset, folder, out.absolute(), overwrite, with_images, **options
+        )
+        raise SystemExit(BAD_INPUT if failed else 0)
+    if out or name not in NAMES:
+        raise DepthmarkError(
+            f"give a data set and --out ({', '.join(DATASETS)}), "
+            f"or a yardstick without it ({', '.join(NAMES)})"
+        )
     print_figures(evaluate(name, folder, backgrounds, weights))
 
 

@@ -11,8 +11,8 @@ from depthmark.cli.jobs import Batch, Job, run_batch
 from depthmark.cli.output import check_free
 from depthmark.models.weight_files import route_folders, weights_hash
 from depthmark.scans import outputs
-from depthmark.scans.landmarks import Scan, landmark_surface
-from depthmark.scans.surface import READERS, read_surface
+from depthmark.scans.landmarks import Scan, landmark_file
+from depthmark.scans.surface import READERS, format_of
 from depthmark.text import printable
 
 _SUFFIXES = (".json", ".csv", ".mrk.json", ".png")
@@ -20,7 +20,7 @@ _HEADER_BYTES = 512
 
 
 def scans_in(folder: Path) -> list[Path]:
-    files = (p for p in folder.rglob("[!.]*") if p.suffix.lower() in READERS and p.is_file())
+    files = (p for p in folder.rglob("[!.]*") if format_of(p) in READERS and p.is_file())
     return sorted(files)
 
 
@@ -33,13 +33,12 @@ def _described(scan: Scan, name: str, weights: Path | None) -> dict[str, Any]:
 
 
 def scan_as_json(path: Path, weights: Path | None) -> bytes:
-    scan = landmark_surface(read_surface(path), path, weights)
+    scan, _ = landmark_file(path, weights)
     return outputs.as_json(_described(scan, path.name, weights))
 
 
 def _work(weights: Path | None, path: Path, name: str) -> Iterator[tuple[str, Iterable[bytes]]]:
-    surface = read_surface(path)
-    scan = landmark_surface(surface, path, weights)
+    scan, surface = landmark_file(path, weights)
     with path.open("rb") as file:
         markups = outputs.as_markups(scan, file.read(_HEADER_BYTES))
     described = outputs.as_json(_described(scan, name, weights))

@@ -34,7 +34,7 @@ def placement_gap_mm(surface: Surface, rng: Generator, weights: Path | None) -> 
     turn, scale = rotation_from_angles(*rng.uniform(-180, 180, 3)), 10 ** rng.uniform(-3, 3)
     shift = rng.normal(0, 10, 3) * np.ptp(surface.vertices) * scale
     moved = surface._replace(vertices=surface.vertices @ turn.T * scale + shift)
-    before, after = (landmark_surface(each, "the scan", weights) for each in (surface, moved))
+    before, after = (landmark_surface(each, weights) for each in (surface, moved))
     back = (after.points - shift) @ turn / scale
     return float(distances(back, before.points).mean() * before.head.mm_per_unit)
 
@@ -46,7 +46,7 @@ def scans(folder: Path, weights: Path | None) -> dict[str, Any]:
         surface = read_surface(folder / f"{name}.ply")
         with blaming(folder / f"{name}.csv", ValueError, IndexError, as_="not its labels"):
             labels = np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1)[rows]
-        found = landmark_surface(surface, name, weights).points[points]
+        found = landmark_surface(surface, weights).points[points]
         gaps_mm = [placement_gap_mm(surface, rng, weights) for _ in range(_PLACEMENTS)]
         figures[name] = {
             "error_mm": distances(found, labels).mean() * unit_mm,
@@ -64,7 +64,7 @@ def meshes(head_model: Path, weights: Path | None) -> dict[str, Any]:
             -1, 3
         )
         vertices = vertices @ rotation_from_angles(*rng.uniform(-180, 180, 3))
-        found = landmark_surface(Surface(vertices, model.triangles), "a head", weights)
+        found = landmark_surface(Surface(vertices, model.triangles), weights)
         errors_mm.append(distances(found.points, vertices[:LANDMARKS]))
     errors = np.array(errors_mm)
     figures = {

@@ -19,6 +19,7 @@ _YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
     "stages": photos.stages,
     "videos": photos.videos,
 }
+NAMES = (*_YARDSTICKS, "scenes", "scans", "meshes")
 
 
 def evaluate(

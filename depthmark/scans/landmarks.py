@@ -11,10 +11,10 @@ from depthmark.engine.backends import ONNX
 from depthmark.engine.batching import Task, finish, together
 from depthmark.engine.crop import CAMERA_DOWN, look_at
 from depthmark.engine.depth_route import DepthRoute
-from depthmark.errors import blaming
+from depthmark.errors import DepthmarkError
 from depthmark.geometry import project, rotation_from_angles
 from depthmark.models.weight_files import route_folders
-from depthmark.scans.search import VIEW_PX, find_head
+from depthmark.scans.search import VIEW_PX, NoFaceError, find_head
 from depthmark.scans.surface import Surface, read_surface
 from depthmark.scans.views import CAMERA_MM, Head, around, render, transformed
 
@@ -48,13 +48,20 @@ def _depth_route(weights: Path | None) -> DepthRoute:
 def landmark_scan(path: str | Path, *, weights: str | Path | None = None) -> Scan:
     """A mesh or point cloud, in any orientation and scale. One without a face is an error."""
     path = Path(path).expanduser()
-    return landmark_surface(read_surface(path), path, Path(weights) if weights else None)
+    return landmark_file(path, Path(weights) if weights else None)[0]
 
 
-def landmark_surface(surface: Surface, name: object, weights: Path | None = None) -> Scan:
+def landmark_file(path: Path, weights: Path | None) -> tuple[Scan, Surface]:
+    surface = read_surface(path)
+    try:
+        return landmark_surface(surface, weights), surface
+    except NoFaceError as error:
+        raise DepthmarkError(f"{path}: {error}") from None
+
+
+def landmark_surface(surface: Surface, weights: Path | None = None) -> Scan:
     route = _depth_route(weights)
-    with blaming(name):
-        head = finish(find_head(route, surface))
+    head = finish(find_head(route, surface))
     surface = around(surface, head)
     views = finish(together([_measure(route, surface, head, turn) for turn in _MEASURING_TURNS]))
     points, sigmas_mm = map(np.array, zip(*views, strict=True))

@@ -73,7 +73,7 @@ def as_preview(scan: Scan, surface: Surface) -> bytes:
 
 def shaded(depth_mm: np.ndarray, K: np.ndarray) -> np.ndarray:
     """uint8, lit from the camera."""
-    slopes = np.array(np.gradient(depth_mm)) * K[0, 0] / np.maximum(depth_mm, 1)
+    slopes = np.array(np.gradient(depth_mm.astype(np.float32))) * K[0, 0] / np.maximum(depth_mm, 1)
     facing = 1 / np.sqrt(1 + (slopes**2).sum(axis=0))
     return ((50 + 190 * facing) * (depth_mm > 0)).astype(np.uint8)
 

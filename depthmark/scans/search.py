@@ -34,6 +34,10 @@ _FACING_PASSES = 3
 FRONTAL = np.eye(3)
 
 
+class NoFaceError(DepthmarkError):
+    pass
+
+
 def _samples(surface: Surface, count: int) -> np.ndarray:
     """Spread evenly, and in random order."""
     rng = np.random.default_rng(0)
@@ -113,5 +117,5 @@ def find_head(route: DepthRoute, surface: Surface) -> Task[Head]:
                 return head
             faces += [(face.doubt_mm, head)] * face.is_sure
     if not faces:
-        raise DepthmarkError("no face was found in it")
+        raise NoFaceError("no face was found in it")
     return min(faces, key=lambda each: each[0])[1]

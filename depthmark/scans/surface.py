@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from depthmark.errors import DepthmarkError, blaming
-from depthmark.scans.bosphorus import read_bnt
+from depthmark.scans.range_images import read_abs, read_bnt
 from depthmark.scans.vrml import read_vrml
 
 MAX_FILE_BYTES = 2**31
@@ -42,11 +42,16 @@ READERS: dict[str, Callable[[Path], tuple[np.ndarray, np.ndarray]]] = {
     **dict.fromkeys((".ply", ".obj", ".stl", ".glb", ".off", ".xyz"), _read_with_trimesh),
     **dict.fromkeys((".wrl", ".vrml"), read_vrml),
     ".bnt": read_bnt,
+    ".abs": read_abs,
 }
 
 
+def format_of(path: Path) -> str:
+    return ".abs" if path.name.lower().endswith(".abs.gz") else path.suffix.lower()
+
+
 def read_surface(path: Path) -> Surface:
-    suffix = path.suffix.lower()
+    suffix = format_of(path)
     # What a parser raises on damaged bytes is its own affair.
     with blaming(path, Exception, as_=f"it is cut off, damaged or not a {suffix} file"):
         if not 0 < path.stat().st_size <= MAX_FILE_BYTES:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from depthmark.engine.crop import CAMERA_DOWN, frame_along
 from depthmark.engine.depth_route import Depth
 from depthmark.engine.raster import FAR_MM, rasterise
 from depthmark.geometry import intrinsics, project, rigid_transform
+from depthmark.models.spec import LANDMARKS
 from depthmark.scans.surface import Surface
 
 CAMERA_MM = 700.0
@@ -16,6 +18,7 @@ _HEAD_RADIUS_MM = 170.0
 _SAME_LAYER_MM = 7.0
 _CUBE_MM, _WIDEST_SPACING_MM = 14.0, 7.0
 _MOST_CLOUD_POINTS = 150_000
+_LANDMARKS_RADIUS_MM = 52.0
 _NO_PAINTS = np.empty((0, 0), np.float32)
 
 
@@ -30,6 +33,19 @@ class Head(NamedTuple):
         """4x4, from the file to a camera that sees the head turned by `turn`."""
         linear = turn @ self.axes * self.mm_per_unit
         return rigid_transform(linear, np.array([0, 0, CAMERA_MM]) - linear @ self.centre)
+
+
+def head_through(points: np.ndarray) -> Head:
+    """A rough one, for a picture. With only some landmarks, the file's y is taken for up."""
+    centre = points.mean(axis=0)
+    forward = np.linalg.svd(points - centre)[2][2]
+    if len(points) == LANDMARKS:
+        down, across = points[8] - points[27], points[45] - points[36]
+        forward = np.cross(across, down)
+    else:
+        down, forward = -CAMERA_DOWN, forward * -np.sign(forward[2] or 1)
+    radius = np.linalg.norm(points - centre, axis=1).mean() or 1
+    return Head(centre, frame_along(forward, down), _LANDMARKS_RADIUS_MM / radius)
 
 
 def transformed(points: np.ndarray, transform: np.ndarray) -> np.ndarray:

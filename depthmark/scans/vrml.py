@@ -1,14 +1,13 @@
 """Reads the geometry of VRML 1 and 2 files, as scanners and BU-3DFE write them."""
 
-import gzip
 import re
 from pathlib import Path
 
 import numpy as np
 
 from depthmark.errors import DepthmarkError
+from depthmark.scans.range_images import read_unzipped
 
-_MAX_TEXT_BYTES = 2**30
 _LISTS = re.compile(rb"\b(?:Coordinate3?\s*\{\s*(point)|coordIndex)\s*\[([^\[\]]*)\]")
 _PLACEMENT = re.compile(
     rb"\b(translation|rotation|scale|scaleFactor|matrix)((?:[\s,]+[-+.\d]\S*)+)"
@@ -16,13 +15,7 @@ _PLACEMENT = re.compile(
 
 
 def read_vrml(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    text = path.read_bytes()
-    if text.startswith(b"\x1f\x8b"):
-        with gzip.open(path) as file:
-            text = file.read(_MAX_TEXT_BYTES + 1)
-    if len(text) > _MAX_TEXT_BYTES:
-        raise DepthmarkError(f"it may have at most {_MAX_TEXT_BYTES} bytes of text")
-    text = re.sub(rb'"[^"\n]*"|#[^\r\n]*', b" ", text)
+    text = re.sub(rb'"[^"\n]*"|#[^\r\n]*', b" ", read_unzipped(path))
     _refuse_transforms(text)
     vertices, triangles, first = [np.empty((0, 3))], [np.empty((0, 3), int)], 0
     lists = _LISTS.findall(text)

@@ -27,11 +27,11 @@ def images_in(folder: Path) -> list[Path]:
         return sorted(file for file in files if file.suffix.lower() in IMAGE_SUFFIXES)
 
 
-def read_pts(path: Path) -> np.ndarray:
-    """(68, 2) pixels, counted from 0."""
-    with blaming(path, ValueError, as_=f"not a .pts file of {LANDMARKS} points"):
+def read_pts(path: Path, count: int = LANDMARKS) -> np.ndarray:
+    """(count, 2) pixels, counted from 0."""
+    with blaming(path, ValueError, as_=f"not a .pts file of {count} points"):
         inside = path.read_text(encoding="utf-8-sig").partition("{")[2].partition("}")[0]
-        return np.asarray_chkfinite(inside.split(), float).reshape(LANDMARKS, 2) - 1
+        return np.asarray_chkfinite(inside.split(), float).reshape(count, 2) - 1
 
 
 def labelled_photos(folder: Path, split: str) -> list[tuple[Path, np.ndarray]]:

@@ -1,0 +1,87 @@
+"""What every data set's reader gives."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from depthmark.errors import DepthmarkError, blaming
+from depthmark.models.spec import LANDMARKS
+
+Kind = Literal["scan", "texas", "photo", "biwi"]  # how a file is landmarked
+
+
+class Point(NamedTuple):
+    ours: tuple[int, ...]  # it is the mean of these iBUG points
+    is_approximate: bool = False  # defined otherwise, so scored apart
+
+    @property
+    def name(self) -> str:
+        numbers = f"{self.ours[0]}-{self.ours[-1]}" if len(self.ours) > 1 else str(self.ours[0])
+        return "≈" * self.is_approximate + numbers
+
+
+def scheme(exact: Mapping[Any, int], approximate: Mapping[Any, int] = {}) -> dict[Any, Point]:
+    """From a set's own numbers or names to ours."""
+    return {
+        key: Point((ours,), key in approximate) for key, ours in {**exact, **approximate}.items()
+    }
+
+
+IBUG = scheme({number: number for number in range(LANDMARKS)})
+
+
+class Case(NamedTuple):
+    path: Path
+    labels: dict[Point, np.ndarray]  # or for BIWI, none
+    groups: dict[str, str]  # such as pose: yaw
+    unit: float = 1.0  # of the error, in the labels' units
+    rotation: np.ndarray | None = None
+
+
+class Published(NamedTuple):
+    method: str
+    figure: str
+    differs: str  # how its protocol does
+
+
+class Dataset(NamedTuple):
+    kind: Kind
+    cases: list[Case]
+    split: str
+    error: str  # what the figures are in
+    thresholds: tuple[float, ...]
+    auc_limit: float
+    published: tuple[Published, ...] = ()
+
+
+def mapped(its_scheme: dict[Any, Point], labels: Any) -> dict[Point, np.ndarray]:
+    """`labels` is an array, or a mapping by name from which some may be missing."""
+    labels = labels if isinstance(labels, dict) else dict(enumerate(labels))
+    return {point: np.array(labels[key]) for key, point in its_scheme.items() if key in labels}
+
+
+def files(folder: Path, *patterns: str) -> list[Path]:
+    """At any depth and in any case, without the dot files that macOS leaves."""
+    with blaming(folder):
+        folder.stat()
+    found = (
+        p for p in folder.rglob("[!.]*") if any(Path(p.name.lower()).match(x) for x in patterns)
+    )
+    return sorted(found)
+
+
+def read_text(path: Path, parse: Callable[[str], Any]) -> Any:
+    with blaming(path, ValueError, IndexError, as_="it does not have the documented layout"):
+        return parse(path.read_text(encoding="utf-8-sig"))
+
+
+def numbers(words: Iterable[str], *shape: int) -> np.ndarray:
+    return np.asarray_chkfinite(list(words), float).reshape(shape)
+
+
+def require(cases: list[Case], folder: Path, what: str) -> list[Case]:
+    if not cases:
+        raise DepthmarkError(f"{folder}: it holds no {what}")
+    return cases

@@ -1,0 +1,95 @@
+"""Scores a data set's predictions. A miss has no error, and fails at every threshold."""
+
+import math
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from depthmark.evaluation.datasets.biwi import ANGLES, angles_deg
+from depthmark.evaluation.datasets.case import Case, Dataset
+
+_OTHER_FACE_BEYOND = 25.0  # in a photo: the nearest face found is not the labelled one
+_CURVE_STEPS = 100
+
+
+class Scored(NamedTuple):
+    name: str
+    case: Case
+    errors: dict[str, float]  # by point, infinite for a miss. Approximate ones start with ≈.
+    points: np.ndarray | None  # all of ours
+
+    @property
+    def exact_errors(self) -> list[float]:
+        return [error for name, error in self.errors.items() if not name.startswith("≈")]
+
+    @property
+    def error(self) -> float:
+        return float(np.mean(self.exact_errors or [math.inf]))
+
+
+def score_case(name: str, case: Case, faces: list[dict[str, Any]], is_photo: bool) -> Scored:
+    def against(face: dict[str, Any]) -> Scored:
+        points = np.array(face["points"])
+        if case.rotation is not None:
+            turns = angles_deg(np.array(face["rotation"])) - angles_deg(case.rotation)
+            errors = dict(zip(ANGLES, np.abs((turns + 180) % 360 - 180).tolist(), strict=True))
+        else:
+            scale = face.get("mm_per_unit", 1) / case.unit
+            errors = {
+                point.name: math.dist(points[list(point.ours)].mean(axis=0), label) * scale
+                for point, label in case.labels.items()
+            }
+        return Scored(name, case, errors, points)
+
+    best = min(map(against, faces), key=lambda scored: scored.error, default=None)
+    if best is None or (is_photo and best.error > _OTHER_FACE_BEYOND):
+        names = [point.name for point in case.labels] if case.rotation is None else ANGLES
+        return Scored(name, case, dict.fromkeys(names, math.inf), None)
+    return best
+
+
+def _summary(values: list[float], dataset: Dataset) -> dict[str, Any]:
+    errors = np.array(values)
+    found = errors[np.isfinite(errors)]
+    return {
+        "count": len(errors),
+        "missed": len(errors) - len(found),
+        "mean": float(found.mean()) if len(found) else None,
+        "deviation": float(found.std()) if len(found) else None,
+        "within": {f"{limit:g}": float((errors <= limit).mean()) for limit in dataset.thresholds},
+        "auc": float((1 - errors / dataset.auc_limit).clip(0).mean()),
+    }
+
+
+def results(dataset: Dataset, scored: list[Scored]) -> dict[str, Any]:
+    by_point: dict[str, list[float]] = defaultdict(list)
+    by_group: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for each in scored:
+        for name, error in each.errors.items():
+            by_point[name].append(error)
+        for group, value in each.case.groups.items():
+            by_group[group][value].append(each.error)
+    overall = {
+        "files": [each.error for each in scored],
+        "points": [error for each in scored for error in each.exact_errors] or [math.inf],
+    }
+    limits = np.linspace(0, max(dataset.thresholds), _CURVE_STEPS + 1)
+    return {
+        "split": dataset.split,
+        "error": dataset.error,
+        "auc_limit": dataset.auc_limit,
+        "overall": {name: _summary(errors, dataset) for name, errors in overall.items()},
+        "by_point": {name: _summary(errors, dataset) for name, errors in by_point.items()},
+        "by_group": {
+            group: {value: _summary(values[value], dataset) for value in sorted(values)}
+            for group, values in by_group.items()
+        },
+        "curves": {"error": limits.tolist()}
+        | {
+            name: (np.searchsorted(np.sort(errors), limits, "right") / len(errors)).tolist()
+            for name, errors in overall.items()
+        },
+        "published": [each._asdict() for each in dataset.published],
+        "files": {each.name: each.error if each.points is not None else None for each in scored},
+    }

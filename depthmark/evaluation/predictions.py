@@ -1,0 +1,58 @@
+"""Landmarks one file of a data set, without a look at its labels."""
+
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from depthmark.capture.image_file import read_image
+from depthmark.engine.tracker import Tracker
+from depthmark.evaluation.datasets.biwi import read_frame
+from depthmark.evaluation.datasets.case import Kind
+from depthmark.evaluation.datasets.scans import texas_grid
+from depthmark.frame import Frame
+from depthmark.scans.landmarks import landmark_surface
+from depthmark.scans.range_images import grid_mesh
+from depthmark.scans.search import NoFaceError
+from depthmark.scans.surface import Surface, checked, read_surface
+
+_MOST_FACES = 16  # the labelled one may be among many
+_UNIT_WITHIN = 1.5
+
+
+def surface_of(kind: Kind, path: Path) -> Surface:
+    return checked(*grid_mesh(texas_grid(path))) if kind == "texas" else read_surface(path)
+
+
+@lru_cache(1)
+def _tracker(mode: str, weights: Path | None) -> Tracker:
+    return Tracker(mode, "onnx", _MOST_FACES, smooth=False, weights=weights)
+
+
+def predict(
+    kind: Kind, weights: Path | None, path: Path, _name: str
+) -> list[tuple[str, list[bytes]]]:
+    """The faces that it finds, as JSON."""
+    faces: list[dict[str, Any]] = []
+    if kind in ("photo", "biwi"):
+        tracker = _tracker("color" if kind == "photo" else "depth", weights)
+        tracker.reset()
+        frame = Frame(color=read_image(path)) if kind == "photo" else read_frame(path)
+        for face in tracker.process(frame).faces:
+            faces.append({"points": face.points_px, "rotation": face.pose.matrix[:3, :3].copy()})
+    else:
+        with suppress(NoFaceError):
+            scan = landmark_surface(surface_of(kind, path), weights)
+            faces.append({"points": scan.points, "mm_per_unit": _unit_mm(scan.head.mm_per_unit)})
+    return [(".json", [orjson.dumps(faces, option=orjson.OPT_SERIALIZE_NUMPY)])]
+
+
+def _unit_mm(if_average: float) -> float:
+    """mm, cm or m if the head's size fits one. Otherwise errors are those of an average head."""
+    fitting = (
+        unit for unit in (1, 10, 1000) if abs(np.log(if_average / unit)) < np.log(_UNIT_WITHIN)
+    )
+    return float(next(fitting, if_average))
