@@ -30,7 +30,7 @@ class ColorRoute(Route[Image]):
     """
 
     basis = "color"
-    sure, likely = (0.99, 2.6), (0.3, 6.0)
+    sure, likely = (0.99, 4.0), (0.5, 7.0)
 
     def __init__(
         self, load: Callable[[str], Network], forests: Forests, without: Collection[str]

@@ -41,7 +41,7 @@ def sightings(
             for cells in (columns + right[fired], rows + down[fired])
         )
         width_px = np.exp(log_size[fired].clip(-1, 1)) * NOMINAL_FACE_PX * factor
-        found += np.c_[logit[fired], x_px, y_px, width_px].tolist()
+        found += np.column_stack([logit[fired], x_px, y_px, width_px]).tolist()
     kept: list[Sighting] = []
     for sighting in map(Sighting._make, sorted(found, reverse=True)[:_MOST_CELLS]):
         if not any(map(sighting.overlaps, kept)):

@@ -7,9 +7,9 @@ import numba
 import numpy as np
 
 from depthmark.engine.crop import View, unproject
-from depthmark.engine.lens import NO_DISTORTION, SAME_PLACE, Lens, to_pixels
+from depthmark.engine.lens import NO_DISTORTION, SAME_PLACE, Lens, distort, to_pixels
 from depthmark.frame import Frame
-from depthmark.geometry import intrinsics, pinhole
+from depthmark.geometry import intrinsics
 from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
 
 _ASSUMED_FOCAL_SIDES = 1.0  # 53 degrees along the longer side, as on webcams and phones
@@ -66,21 +66,61 @@ def cut_crop(image: Image, view: View) -> np.ndarray:
     # Interpolation alone would alias a face that has many more pixels than the crop.
     factor = max(int(fx / focal_px), 1)
     width, height = (right - left) // factor, (bottom - top) // factor
-    if width < 1 or height < 1:
-        return np.zeros((IMAGE_CROP_PX, IMAGE_CROP_PX), np.uint8)
+    if width < 2 or height < 2:
+        return np.zeros((IMAGE_CROP_PX, IMAGE_CROP_PX), np.float32)
     grey = to_grey(image.pixels[top : top + height * factor, left : left + width * factor])
     if factor > 1:
         grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
     cx, cy = (cx - left + 0.5) / factor - 0.5, (cy - top + 0.5) / factor - 0.5
-    maps = cv2.initUndistortRectifyMap(
-        pinhole(fx / factor, fy / factor, cx, cy),
-        image.lens.distortion,
-        view.rotation,
-        intrinsics(focal_px, IMAGE_MIDDLE_PX, IMAGE_MIDDLE_PX),
-        (IMAGE_CROP_PX, IMAGE_CROP_PX),
-        cv2.CV_32FC1,
+    pinhole = (fx / factor, fy / factor, cx, cy)
+    return _sample(grey.copy(), view.rotation, 1 / focal_px, pinhole, image.lens.distortion)
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
+def _sample(
+    grey: np.ndarray,
+    turn: np.ndarray,
+    step: float,
+    pinhole: tuple[float, float, float, float],
+    distortion: np.ndarray,
+) -> np.ndarray:
+    """Bilinear, with the border repeated. Only the reading of pixels is not vectorised."""
+    (height, width), flat, zero = grey.shape, grey.ravel(), np.float32(0)
+    fx, fy, cx, cy = np.array(pinhole).astype(np.float32)
+    k1, k2, p1, p2, k3 = distortion.astype(np.float32)
+    dx, dy, dz = (turn[0] * step).astype(np.float32)
+    last_x, last_y = np.float32(width - 1.001), np.float32(height - 1.001)
+    crop = np.empty((IMAGE_CROP_PX, IMAGE_CROP_PX), np.float32)
+    txs, tys = np.empty(IMAGE_CROP_PX, np.float32), np.empty(IMAGE_CROP_PX, np.float32)
+    taps, places = np.empty((4, IMAGE_CROP_PX), np.int32), np.empty(IMAGE_CROP_PX, np.uint32)
+    first, down, one = (
+        turn[2] - (turn[0] + turn[1]) * step * IMAGE_MIDDLE_PX,
+        np.uint32(width),
+        np.uint32(1),
     )
-    return cv2.remap(grey, *maps, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    for row in range(IMAGE_CROP_PX):
+        x0 = np.float32(first[0] + turn[1, 0] * step * row)
+        y0 = np.float32(first[1] + turn[1, 1] * step * row)
+        z0 = np.float32(first[2] + turn[1, 2] * step * row)
+        for i in range(IMAGE_CROP_PX):
+            u = np.float32(np.int32(i))
+            per_z = np.float32(1) / (z0 + u * dz)
+            x, y = distort((x0 + u * dx) * per_z, (y0 + u * dy) * per_z, k1, k2, p1, p2, k3)
+            x, y = x * fx + cx, y * fy + cy
+            x, y = x if x > zero else zero, y if y > zero else zero  # a NaN too
+            x, y = x if x < last_x else last_x, y if y < last_y else last_y
+            txs[i], tys[i] = x - np.floor(x), y - np.floor(y)
+            places[i] = np.int32(y) * np.int32(width) + np.int32(x)
+        for i in range(IMAGE_CROP_PX):
+            at = places[i]
+            taps[0, i], taps[1, i] = flat[at], flat[at + one]
+            taps[2, i], taps[3, i] = flat[at + down], flat[at + down + one]
+        for i in range(IMAGE_CROP_PX):
+            a, b = np.float32(taps[0, i]), np.float32(taps[1, i])
+            c, d = np.float32(taps[2, i]), np.float32(taps[3, i])
+            upper, lower = a + txs[i] * (b - a), c + txs[i] * (d - c)
+            crop[row, i] = upper + tys[i] * (lower - upper)
+    return crop
 
 
 def _box(image: Image, view: View, reach_mm: float) -> tuple[int, int, int, int]:

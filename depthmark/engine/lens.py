@@ -1,6 +1,6 @@
 """Where a camera stands, and how it projects."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -31,8 +31,14 @@ def to_pixels(
         z = dot(to_camera[2], point) + to_camera[2, 3]
         x = (dot(to_camera[0], point) + to_camera[0, 3]) / z
         y = (dot(to_camera[1], point) + to_camera[1, 3]) / z
-        r2 = x * x + y * y
-        gain = 1 + r2 * (k1 + r2 * (k2 + r2 * k3)) + 2 * (p1 * y + p2 * x)
-        pixels[n, 0] = (x * gain + r2 * p2) * K[0, 0] + K[0, 2]
-        pixels[n, 1] = (y * gain + r2 * p1) * K[1, 1] + K[1, 2]
+        x, y = distort(x, y, k1, k2, p1, p2, k3)
+        pixels[n, 0], pixels[n, 1] = x * K[0, 0] + K[0, 2], y * K[1, 1] + K[1, 2]
     return pixels
+
+
+@numba.njit(cache=True, inline="always")
+def distort(x: Any, y: Any, k1: Any, k2: Any, p1: Any, p2: Any, k3: Any) -> tuple[Any, Any]:
+    """It keeps its arguments' precision."""
+    r2, across = x * x + y * y, p1 * y + p2 * x
+    gain = r2 * (k1 + r2 * (k2 + r2 * k3)) + across + across
+    return x + x * gain + r2 * p2, y + y * gain + r2 * p1

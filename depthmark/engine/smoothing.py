@@ -5,7 +5,6 @@ import math
 import numba
 import numpy as np
 
-from depthmark.engine.lens import SAME_PLACE
 from depthmark.engine.route import Measurement, pose_from_axes
 
 _STILL_TIME_CONSTANT_S = 0.2
@@ -21,20 +20,21 @@ def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Mea
     if (previous.basis == "color") != (current.basis == "color"):
         return current
     memory = math.exp(-elapsed_s / _STILL_TIME_CONSTANT_S)
+    old_scale = new_scale = 1.0
     if current.basis == "color":
         # An assumed distance wavers far more than the points. Left so, it would pass for movement.
-        ratio = previous.next_view.distance_mm / current.next_view.distance_mm
-        kept = ratio ** (memory * math.exp(-((math.log(ratio) / _DISTANCE_MOVEMENT) ** 2)))
-        previous, current = (
-            previous.moved(SAME_PLACE, kept / ratio),
-            current.moved(SAME_PLACE, kept),
-        )
+        # Scaling a face about the camera keeps its pixels.
+        ratio = abs(previous.pose[2, 3] / current.pose[2, 3])
+        new_scale = ratio ** (memory * math.exp(-((math.log(ratio) / _DISTANCE_MOVEMENT) ** 2)))
+        old_scale = new_scale / ratio
     points_mm, pose = _blend(
         previous.points_mm,
         current.points_mm,
         current.sigma_mm,
         previous.pose,
         current.pose,
+        old_scale,
+        new_scale,
         memory,
     )
     return current._replace(points_mm=points_mm, pose=pose)
@@ -47,9 +47,14 @@ def _blend(
     sigma_mm: np.ndarray,
     old_pose: np.ndarray,
     new_pose: np.ndarray,
+    old_scale: float,
+    new_scale: float,
     memory: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    back_mm = old_mm - new_mm
+    new_mm, old_pose, new_pose = new_mm * new_scale, old_pose.copy(), new_pose.copy()
+    old_pose[:3, 3] *= old_scale
+    new_pose[:3, 3] *= new_scale
+    back_mm = old_mm * old_scale - new_mm
     movement = (back_mm**2).sum(axis=1) / sigma_mm**2
     memory *= np.exp(-((movement.mean() / _HEAD_MOVEMENT**2) ** 2))
     points_mm = np.empty_like(new_mm)
