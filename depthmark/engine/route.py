@@ -103,6 +103,7 @@ class Route(ABC, Generic[Sensed]):
         score = score if centre_mm[2] > _NEAREST_MM else 0.0
         sigma = np.exp(output["log_sigma"][0])
         doubt_mm = sorted(sigma.tolist())[len(sigma) // 2]
+        cos_roll = dot(next_view.rotation[1], view.rotation[1])
         return Measurement(
             basis=self.basis,
             score=score,
@@ -118,7 +119,7 @@ class Route(ABC, Generic[Sensed]):
             next_view=next_view,
             settled=shift_mm < _SETTLED_MM
             and abs(log_size) < _SETTLED_LOG_SIZE
-            and dot(next_view.rotation[1], view.rotation[1]) > _SETTLED_COS_ROLL,
+            and cos_roll > _SETTLED_COS_ROLL,
         )
 
 
