@@ -170,5 +170,12 @@ def test_far_away_the_distance_is_depth_s_and_the_shape_is_colour_s(aside):
     assert face.sigma_mm.min() > 2 * np.median(near.sigma_mm)
 
 
+def test_a_far_face_s_doubtful_distance_makes_its_pixels_lag_no_more():
+    smoothed, raw = Tracker(), Tracker(smooth=False)
+    for number in range(12):
+        (a,), (b,) = (t.process(farther(lit(number), 4)).faces for t in (smoothed, raw))
+        assert np.linalg.norm(a.points_px - b.points_px, axis=1).mean() < 0.7
+
+
 def test_a_far_poster_of_a_giant_face_gets_no_metric_points():
     assert only_face(lit(depth=np.full((240, 424), 2000))).points_mm is None

@@ -20,6 +20,8 @@ from depthmark.models.spec import IMAGE_CROP_PX, LANDMARKS, LBP_MODES
 
 STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights")
 _NO_CODES = np.zeros((LBP_MODES, IMAGE_CROP_PX // 2, IMAGE_CROP_PX // 2), np.float32)
+# Each proposal costs a look. While a face is followed, that would slow every search for others.
+_MIN_LOGITS = {True: -2.0, False: 0.0}
 _STEP_MM, _STEP_LOG_SIZE, _STEP_ROLL = 3.0, 0.03, math.radians(2.5)
 
 
@@ -45,10 +47,10 @@ class ColorRoute(Route[Image]):
         self._local_shares = weights[:, None]
         self.offsets_mm = forests.offsets_mm
 
-    def propose(self, image: Image) -> Iterator[np.ndarray]:
+    def propose(self, image: Image, thorough: bool) -> Iterator[np.ndarray]:
         """Where the centre of each face would be on a head of average size, the likeliest first."""
         K, distortion, _ = image.lens
-        for sighting in sightings(self._detector, to_grey(image.pixels)):
+        for sighting in sightings(self._detector, to_grey(image.pixels), _MIN_LOGITS[thorough]):
             pixel = np.array([[[sighting.x_px, sighting.y_px]]])
             x, y = cv2.undistortPoints(pixel, K, distortion)[0, 0]
             yield np.array([x, y, 1]) * (K[0, 0] * FACE_MM / sighting.width_px)

@@ -1,5 +1,7 @@
 """Joins what depth and an image say about one face. Only the 68 points cross between cameras."""
 
+import math
+
 import numba
 import numpy as np
 
@@ -107,7 +109,7 @@ def place_in_depth(by_image: Measurement, lens: Lens, depth: Depth) -> Measureme
 
 
 def ranged(placed: Measurement, depth: Depth, offsets_mm: np.ndarray) -> Measurement | None:
-    """Makes the result of `place_in_depth` metric, unless it is near and lacks a face's relief."""
+    """Makes a face that lies on depth metric, unless it is near and lacks a face's relief."""
     points_mm, measured_mm = _surface_under(placed, depth)
     if len(measured_mm) < _FEWEST_READINGS:
         return None
@@ -119,10 +121,9 @@ def ranged(placed: Measurement, depth: Depth, offsets_mm: np.ndarray) -> Measure
         relief_share = np.linalg.lstsq(terms, measured_mm, rcond=None)[0][2]
         if relief_share < _LEAST_RELIEF_SHARE or scatter_mm > _MOST_SCATTER_MM:
             return None
-    added = _SHAPE_SIGMA_MM**2 + scatter_mm**2 + (_RANGE_SIGMA_SHARE * distance_mm) ** 2
+    sigma_mm = math.hypot(_SHAPE_SIGMA_MM, scatter_mm, _RANGE_SIGMA_SHARE * distance_mm)
     points_mm = placed.points_mm - offsets_mm @ placed.pose[:3, :3].T * placed.next_view.size
-    sigma_mm = np.sqrt(placed.sigma_mm**2 + np.float32(added))
-    return placed._replace(basis="ranged", points_mm=points_mm, sigma_mm=sigma_mm)
+    return placed._replace(basis="ranged", points_mm=points_mm, range_sigma_mm=sigma_mm)
 
 
 def _surface_under(face: Measurement, depth: Depth) -> tuple[np.ndarray, np.ndarray]:

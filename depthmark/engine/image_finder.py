@@ -10,7 +10,6 @@ from depthmark.engine.batching import Network
 from depthmark.engine.image_pyramid import NOMINAL_FACE_PX, local_contrast, scene_levels
 from depthmark.models.spec import DETECTOR_STRIDE_PX
 
-_MIN_LOGIT = 0.0
 _MOST_CELLS = 512
 _SAME_FACE_WIDTHS = 0.55
 _SAME_FACE_RATIO = 2.0
@@ -28,9 +27,7 @@ class Sighting(NamedTuple):
         return apart_px < _SAME_FACE_WIDTHS * narrow and wide < _SAME_FACE_RATIO * narrow
 
 
-def sightings(
-    detector: Network, grey: np.ndarray, min_logit: float = _MIN_LOGIT
-) -> Iterator[Sighting]:
+def sightings(detector: Network, grey: np.ndarray, min_logit: float) -> Iterator[Sighting]:
     """The likeliest first."""
     found = []
     for factor, level in scene_levels(grey):

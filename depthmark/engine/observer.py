@@ -31,6 +31,8 @@ class Scene(NamedTuple):
 class Roster(Protocol):
     """The faces that a frame has so far."""
 
+    def is_empty(self) -> bool: ...
+
     def is_full(self) -> bool: ...
 
     def is_free(self, centre_mm: np.ndarray, is_metric: bool) -> bool: ...
@@ -69,7 +71,7 @@ class Observer:
         for image, view in _views(scene, last):
             by_image = yield from self.color.measure(image, view, TRACKING_PASSES)
             if by_image.is_likely:
-                return (yield from self._add_depth(scene, image, by_image, is_new=False))
+                return (yield from self._add_depth(scene, image, by_image, last))
         if scene.depth is not None and not was_in_depth:  # the light went as depth came back
             by_depth = yield from self.depth.measure(scene.depth, last.next_view, STARTING_PASSES)
             return by_depth if by_depth.is_sure else None
@@ -105,7 +107,7 @@ class Observer:
 
     def _discover_in_image(self, scene: Scene, image: Image, roster: Roster) -> Task[None]:
         spare, to_depth = _SPARE_PROPOSALS, image.lens.to_depth[:3]
-        for centre_mm in self.color.propose(image):
+        for centre_mm in self.color.propose(image, thorough=roster.is_empty()):
             if not roster.is_free(to_depth @ (*centre_mm, 1), False):
                 continue
             view = yield from self.color.first_view(image, centre_mm)
@@ -113,7 +115,7 @@ class Observer:
             is_wanted = face.is_sure and roster.is_free(to_depth @ (*face.centre_mm, 1), False)
             if is_wanted and not _is_spoilt(scene, image, face.next_view):
                 face = yield from self.color.confirm(image, face)
-                roster.add((yield from self._add_depth(scene, image, face, is_new=True)))
+                roster.add((yield from self._add_depth(scene, image, face, last=None)))
                 spare += 1  # a crowd has more near misses
             else:
                 spare -= 1
@@ -131,21 +133,23 @@ class Observer:
         return by_depth
 
     def _add_depth(
-        self, scene: Scene, image: Image, by_image: Measurement, is_new: bool
+        self, scene: Scene, image: Image, by_image: Measurement, last: Measurement | None
     ) -> Task[Measurement]:
-        depth, offsets_mm = scene.depth, self.color.offsets_mm
-        if depth is not None and (placed := place_in_depth(by_image, image.lens, depth)):
-            if (distance_mm := placed.centre_mm[2]) < _DEPTH_ROUTE_RANGE_MM:
-                by_depth = yield from self.depth.measure(depth, placed.next_view, STARTING_PASSES)
-                if by_depth.is_likely if distance_mm < RELIEF_RANGE_MM else by_depth.is_sure:
-                    if is_new:
-                        by_depth = yield from self.depth.confirm(depth, by_depth)
-                    if fused := fuse(by_depth, by_image, image, offsets_mm):
-                        return fused
-            if face := ranged(placed, depth, offsets_mm):
-                return face
-        to_depth = image.lens.to_depth
-        return by_image if to_depth is SAME_PLACE else by_image.moved(to_depth)
+        depth, offsets_mm, to_depth = scene.depth, self.color.offsets_mm, image.lens.to_depth
+        unranged = by_image if to_depth is SAME_PLACE else by_image.moved(to_depth)
+        if depth is None or not (placed := place_in_depth(by_image, image.lens, depth)):
+            return unranged
+        if (distance_mm := placed.centre_mm[2]) < _DEPTH_ROUTE_RANGE_MM:
+            by_depth = yield from self.depth.measure(depth, placed.next_view, STARTING_PASSES)
+            if by_depth.is_likely if distance_mm < RELIEF_RANGE_MM else by_depth.is_sure:
+                by_depth = by_depth if last else (yield from self.depth.confirm(depth, by_depth))
+                if fused := fuse(by_depth, by_image, image, offsets_mm):
+                    return fused
+        if by_image.is_sure:
+            return ranged(placed, depth, offsets_mm) or unranged
+        # The surface may be a hand's. Once the face's size is measured, that gives its distance.
+        was_ranged = last is not None and last.basis == "ranged"
+        return (was_ranged and ranged(unranged, depth, offsets_mm)) or unranged
 
 
 def _views(scene: Scene, face: Measurement) -> Iterator[tuple[Image, View]]:

@@ -27,7 +27,9 @@ def make_face(face_id: int, measurement: Measurement, lens: Lens) -> Face:
         points_mm=measurement.points_mm.astype(np.float32) if is_metric else None,
         points_px=to_pixels(measurement.points_mm, lens.from_depth, lens.K, lens.distortion),
         points_head_mm=_to_head(measurement.points_mm, measurement.pose) if is_metric else None,
-        sigma_mm=measurement.sigma_mm.copy() if is_metric else None,
+        sigma_mm=np.hypot(measurement.sigma_mm, np.float32(measurement.range_sigma_mm))
+        if is_metric
+        else None,
         visible=measurement.visible,
         pose=Pose.from_matrix(measurement.pose.copy(), assumed=not is_metric),
         blendshapes=dict(zip(BLENDSHAPES, weights, strict=False)),

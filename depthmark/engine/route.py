@@ -38,6 +38,11 @@ class Measurement(NamedTuple):
     centre_mm: np.ndarray
     next_view: View  # centred on this measurement
     settled: bool  # whether the view that it was taken in was already near `next_view`
+    range_sigma_mm: float = 0.0  # of a ranged face as a whole, on top of each point's own
+
+    @property
+    def is_shaped_by_image(self) -> bool:
+        return self.basis in ("ranged", "color")
 
     def moved(self, transform: np.ndarray, scale: float = 1.0) -> "Measurement":
         """Scaled about the camera, which keeps its pixels, and then put through a rigid 4x4."""

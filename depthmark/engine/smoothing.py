@@ -17,12 +17,14 @@ _DISTANCE_MOVEMENT = 0.06  # a share of the distance
 def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Measurement:
     if not 0 < elapsed_s < _LONGEST_GAP_S:  # also a clock that jumped or wrapped
         return current
-    if (previous.basis == "color") != (current.basis == "color"):
+    if previous.basis != current.basis and (
+        previous.is_shaped_by_image or current.is_shaped_by_image
+    ):
         return current
     memory = math.exp(-elapsed_s / _STILL_TIME_CONSTANT_S)
     old_scale = new_scale = 1.0
-    if current.basis == "color":
-        # An assumed distance wavers far more than the points. Left so, it would pass for movement.
+    if current.is_shaped_by_image:
+        # Its distance wavers far more than the points. Left so, it would pass for movement.
         # Scaling a face about the camera keeps its pixels.
         ratio = abs(previous.pose[2, 3] / current.pose[2, 3])
         new_scale = ratio ** (memory * math.exp(-((math.log(ratio) / _DISTANCE_MOVEMENT) ** 2)))

@@ -78,6 +78,9 @@ class Tracks:
         self._followed.sort(key=lambda track: track.id)
         return self._followed
 
+    def is_empty(self) -> bool:
+        return not self._followed
+
     def is_full(self) -> bool:
         return len(self._followed) >= self._max_faces
 

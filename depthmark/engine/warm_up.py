@@ -32,7 +32,7 @@ def warm_up(observer: Observer) -> Task[None]:
     if "color" in observer.routes:
         for bits in (np.uint8, np.uint16):
             image = Image(np.zeros((64, 64), bits), lens)
-            list(observer.color.propose(image))
+            list(observer.color.propose(image, thorough=True))
             view = yield from observer.color.first_view(image, centre_mm)
             face = yield from observer.color.measure(image, view, _ONE_PASS)
         has_dots(image.pixels)
