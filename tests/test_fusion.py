@@ -1,9 +1,10 @@
+import multiprocessing
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
-from helpers import DEMO, demo_frame, error_mm
+from helpers import DEMO, demo_frame, error_mm, posix_only
 
 from depthmark import Frame, Tracker
 from depthmark.evaluation.upsets import seen_from_aside
@@ -48,6 +49,19 @@ def test_fusion_is_the_default_and_moves_neither_the_jaw_nor_hidden_points():
         assert (fused.sigma_mm[moved] < plain.sigma_mm[moved]).all()
         hidden += (~plain.visible[17:]).sum()
     assert hidden > 0
+
+
+@posix_only
+def test_a_forked_process_can_go_on_fusing():
+    tracker = Tracker()
+    for number in range(2):
+        tracker.process(lit(number))
+    child = multiprocessing.get_context("fork").Process(
+        target=tracker.process, args=[lit(2)], daemon=True
+    )
+    child.start()
+    child.join(10)
+    assert child.exitcode == 0
 
 
 def test_fusion_beats_noisy_depth():

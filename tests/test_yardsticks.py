@@ -58,6 +58,7 @@ def test_real_clips():
     assert fused["lights_off"]["ids"] == 1
     assert fused["lights_off"]["worst_mm"] <= 1.5
     assert fused["faces_in_each_frame"]["d435-no-face.npz"] == {"0": 6}
+    assert min(person["frames"] for person in fused["far_people"].values()) >= 4
     distances_mm = sorted(person["distance_mm"] for person in fused["far_people"].values())
     assert distances_mm == pytest.approx([2190, 2415], abs=25), "though a hand passes one"
 

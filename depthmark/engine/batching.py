@@ -3,7 +3,10 @@
 Such code is a `Task`: a generator that yields the calls that it needs, and is sent their outputs.
 """
 
+import os
 from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
@@ -45,16 +48,28 @@ def together(tasks: Sequence[Task[T]]) -> Task[list[T]]:
         answers = {number: list(islice(answered, len(calls))) for number, calls in asked.items()}
 
 
+@cache
+def _helpers(_process_id: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_name_prefix="depthmark")
+
+
 def finish(task: Task[T]) -> T:
-    """At each step, every network runs once, on all that waits for it."""
+    """At each step, every network runs once, on all that waits for it, and on its own thread."""
     outputs: Any = None
     while True:
         try:
             calls = task.send(outputs)
         except StopIteration as done:
             return done.value
+        if len(calls) == 1:
+            outputs = calls[0][0]([calls[0][1]])
+            continue
         batches: dict[Network, list[Inputs]] = {}
         for network, inputs in calls:
             batches.setdefault(network, []).append(inputs)
-        answered = {network: iter(network(batch)) for network, batch in batches.items()}
+        (first, its_batch), *others = batches.items()
+        aside = {network: _helpers(os.getpid()).submit(network, batch) for network, batch in others}
+        answered = {first: iter(first(its_batch))}
+        answered |= {network: iter(job.result()) for network, job in aside.items()}
         outputs = [next(answered[network]) for network, _ in calls]

@@ -48,7 +48,17 @@ def color_lens(frame: Frame, K: np.ndarray) -> Lens:
 
 
 def to_grey(pixels: np.ndarray) -> np.ndarray:
-    return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    """A copy. On a face, OpenCV spends longer getting ready than converting."""
+    pixels = pixels.copy()
+    return pixels if pixels.ndim == 2 else _luma(pixels.ravel()).reshape(pixels.shape[:2])
+
+
+@numba.njit(cache=True)
+def _luma(rgb: np.ndarray) -> np.ndarray:
+    grey = np.empty(len(rgb) // 3, np.uint8)
+    for i in range(len(grey)):
+        grey[i] = np.uint16(77 * rgb[3 * i] + 150 * rgb[3 * i + 1] + 29 * rgb[3 * i + 2] + 128) >> 8
+    return grey
 
 
 def face_region(image: Image, view: View, least_px: int = 0) -> np.ndarray:
@@ -68,12 +78,13 @@ def cut_crop(image: Image, view: View) -> np.ndarray:
     width, height = (right - left) // factor, (bottom - top) // factor
     if width < 2 or height < 2:
         return np.zeros((IMAGE_CROP_PX, IMAGE_CROP_PX), np.float32)
-    grey = to_grey(image.pixels[top : top + height * factor, left : left + width * factor])
+    region = image.pixels[top : top + height * factor, left : left + width * factor]
+    grey = to_grey(region)
     if factor > 1:
         grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
     cx, cy = (cx - left + 0.5) / factor - 0.5, (cy - top + 0.5) / factor - 0.5
     pinhole = (fx / factor, fy / factor, cx, cy)
-    return _sample(grey.copy(), view.rotation, 1 / focal_px, pinhole, image.lens.distortion)
+    return _sample(grey, view.rotation, 1 / focal_px, pinhole, image.lens.distortion)
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"contract"})

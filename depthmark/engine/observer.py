@@ -1,12 +1,13 @@
 """Decides which route looks where. Every result is in the depth camera's frame."""
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from depthmark.engine.batching import Network, Task
+from depthmark.engine.batching import Network, Task, together
 from depthmark.engine.color_route import ColorRoute
 from depthmark.engine.crop import CAMERA_DOWN, View, look_at
 from depthmark.engine.depth_route import Depth, DepthRoute
@@ -14,7 +15,7 @@ from depthmark.engine.forests import read_forests
 from depthmark.engine.fusion import RELIEF_RANGE_MM, fuse, place_in_depth, ranged
 from depthmark.engine.images import DOT_REGION_PX, Image, face_region, has_dots, is_dark
 from depthmark.engine.lens import SAME_PLACE
-from depthmark.engine.route import STARTING_PASSES, TRACKING_PASSES, Measurement
+from depthmark.engine.route import SETTLED_MM, STARTING_PASSES, TRACKING_PASSES, Measurement
 
 _SPARE_PROPOSALS = 2
 _GUIDED_PASSES = range(1, 2)  # depth has already centred the crop
@@ -64,10 +65,8 @@ class Observer:
     def follow(self, scene: Scene, last: Measurement) -> Task[Measurement | None]:
         """The face that was at `last` a moment ago."""
         was_in_depth = last.basis in ("depth", "fused")
-        if scene.depth is not None and was_in_depth:
-            by_depth = yield from self.depth.measure(scene.depth, last.next_view, TRACKING_PASSES)
-            if by_depth.is_likely:
-                return (yield from self._add_image(scene, by_depth, is_new=False))
+        if was_in_depth and (face := (yield from self._follow_in_depth(scene, last))):
+            return face
         for image, view in _views(scene, last):
             by_image = yield from self.color.measure(image, view, TRACKING_PASSES)
             if by_image.is_likely:
@@ -76,6 +75,21 @@ class Observer:
             by_depth = yield from self.depth.measure(scene.depth, last.next_view, STARTING_PASSES)
             return by_depth if by_depth.is_sure else None
         return None
+
+    def _follow_in_depth(self, scene: Scene, last: Measurement) -> Task[Measurement | None]:
+        """A fused face has seldom moved far, so the image need not wait for depth to centre it."""
+        if scene.depth is None:
+            return None
+        looks = [self.depth.measure(scene.depth, last.next_view, TRACKING_PASSES)]
+        if seen := next(_views(scene, last), None) if last.basis == "fused" else None:
+            looks.append(self.color.measure(*seen, _GUIDED_PASSES))
+        by_depth, *early = yield from together(looks)
+        if not by_depth.is_likely:
+            return None
+        moved_mm = math.dist(by_depth.centre_mm.tolist(), last.centre_mm.tolist())
+        if seen and early[0].is_likely and moved_mm < SETTLED_MM:
+            return fuse(by_depth, early[0], seen[0], self.color.offsets_mm) or by_depth
+        return (yield from self._add_image(scene, by_depth, is_new=False))
 
     def discover(self, scene: Scene, roster: Roster) -> Task[None]:
         """Adds faces where there is none yet."""

@@ -15,7 +15,7 @@ SIZE_LIMITS = (0.55, 1.35)
 TRACKING_PASSES, STARTING_PASSES = range(1, 4), range(2, 5)
 _NEAREST_MM = 60.0
 # A crop that is off by less than this is as good as a centred one.
-_SETTLED_MM, _SETTLED_LOG_SIZE, _SETTLED_COS_ROLL = 12.0, 0.08, math.cos(math.radians(10))
+SETTLED_MM, _SETTLED_LOG_SIZE, _SETTLED_COS_ROLL = 12.0, 0.08, math.cos(math.radians(10))
 _HOPELESS_SCORE = 0.02
 _CONFIRMING_LOOKS = ((0.0, True), (0.1, False), (0.1, True), (-0.1, False), (-0.1, True))
 
@@ -98,17 +98,16 @@ class Route(ABC, Generic[Sensed]):
         if mirrored:
             points = points.take(MIRRORED_POINTS, axis=1)
             points[..., 0] *= -1
-        points_mm, centre_mm, pose, shift_mm = _to_camera(
+        points_mm, centre_mm, pose, next_turn, is_centred = _to_camera(
             points, output["origin"], output["axes"], *view
         )
-        log_size = output["log_size"].item()
+        sigma_mm, doubt_mm, visible = _trust(
+            output["log_sigma"], output["visible_logit"], view.size
+        )
+        log_size, (x_mm, y_mm, z_mm) = output["log_size"].item(), centre_mm.tolist()
         size = min(max(view.size * math.exp(log_size), SIZE_LIMITS[0]), SIZE_LIMITS[1])
-        next_view = look_at(centre_mm, pose[:3, 1].copy(), size)
         score = 0.5 + 0.5 * math.tanh(output["presence_logit"].item() / 2)
-        score = score if centre_mm[2] > _NEAREST_MM else 0.0
-        sigma = np.exp(output["log_sigma"][0])
-        doubt_mm = sorted(sigma.tolist())[len(sigma) // 2]
-        cos_roll = dot(next_view.rotation[1], view.rotation[1])
+        score = score if z_mm > _NEAREST_MM else 0.0
         return Measurement(
             basis=self.basis,
             score=score,
@@ -116,16 +115,23 @@ class Route(ABC, Generic[Sensed]):
             is_sure=score >= self.sure[0] and doubt_mm <= self.sure[1],
             is_likely=score >= self.likely[0] and doubt_mm <= self.likely[1],
             points_mm=points_mm,
-            sigma_mm=sigma * view.size,
-            visible=output["visible_logit"][0] > 0,
+            sigma_mm=sigma_mm,
+            visible=visible,
             pose=pose,
             expression=output["expression"][0],
             centre_mm=centre_mm,
-            next_view=next_view,
-            settled=shift_mm < _SETTLED_MM
-            and abs(log_size) < _SETTLED_LOG_SIZE
-            and cos_roll > _SETTLED_COS_ROLL,
+            next_view=View(next_turn, math.hypot(x_mm, y_mm, z_mm), size),
+            settled=is_centred and abs(log_size) < _SETTLED_LOG_SIZE,
         )
+
+
+@numba.njit(cache=True)
+def _trust(
+    log_sigma: np.ndarray, visible_logit: np.ndarray, size: float
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Each point's sigma, their median on a head of average size, and which are visible."""
+    sigma = np.exp(log_sigma[0])
+    return sigma * np.float32(size), np.sort(sigma)[len(sigma) // 2], visible_logit[0] > 0
 
 
 @numba.njit(cache=True)
@@ -150,8 +156,8 @@ def _to_camera(
     turn: np.ndarray,
     distance_mm: float,
     size: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """The points, their centre, the pose, and how far that centre is from the crop's."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
+    """The points, their centre, the pose, the turn towards them, and whether `turn` was near it."""
     points_mm = unproject(points[0], turn, distance_mm, size)
     centre_mm = points_mm.sum(axis=0) / len(points_mm)
     right, down = np.zeros((2, 3))
@@ -160,7 +166,9 @@ def _to_camera(
         down += axes[0, 1, i] * turn[i]
     pose = pose_from_axes(right, down, unproject(origin, turn, distance_mm, size)[0])
     shift_mm = np.sqrt(((centre_mm - turn[2] * distance_mm) ** 2).sum()) / size
-    return points_mm, centre_mm, pose, shift_mm
+    next_turn = frame_along(centre_mm, pose[:3, 1].copy())
+    is_centred = shift_mm < SETTLED_MM and dot(next_turn[1], turn[1]) > _SETTLED_COS_ROLL
+    return points_mm, centre_mm, pose, next_turn, is_centred
 
 
 @numba.njit(cache=True)

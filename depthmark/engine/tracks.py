@@ -62,6 +62,13 @@ class Tracks:
             else:
                 self._lost.append(track)
 
+        # As a hand moves on, an image's landmarker knows the face again before its detector does.
+        awaited = [t.latest for t in self._lost if t.missed_frames and scene.images]
+        for last in awaited:
+            face = None if self.is_full() else (yield from self._observer.follow(scene, last))
+            if face and face.is_sure:
+                self.add(face)
+
         self._frames_since_search += 1
         due = self._frames_since_search >= _SEARCH_EVERY_FRAMES or self._lost or not self._followed
         if due and not self.is_full():

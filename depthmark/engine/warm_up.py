@@ -30,8 +30,8 @@ def warm_up(observer: Observer) -> Task[None]:
             face = yield from observer.depth.measure(wall, view, _ONE_PASS)
         faces.append((yield from observer.depth.confirm(wall, face)))
     if "color" in observer.routes:
-        for bits in (np.uint8, np.uint16):
-            image = Image(np.zeros((64, 64), bits), lens)
+        for pixels in (np.zeros((64, 64, 3), np.uint8), np.zeros((64, 64), np.uint16)):
+            image = Image(pixels, lens)
             list(observer.color.propose(image, thorough=True))
             view = yield from observer.color.first_view(image, centre_mm)
             face = yield from observer.color.measure(image, view, _ONE_PASS)
