@@ -64,6 +64,14 @@ def test_a_scene_of_faces_from_40_px_up():
         assert error_px(face, true_px) < 0.035 * np.ptp(true_px[:, 0])
 
 
+@pytest.mark.parametrize("waited", range(1, 10, 2))
+def test_a_second_face_is_found_within_eight_frames(waited):
+    tracker, head = Tracker(), DEMO["color"][0][:, 106:318]
+    for beside in [np.full_like(head, 70)] * waited + [head] * 8:
+        faces = tracker.process(Frame(color=np.hstack([head, beside]))).faces
+    assert [face.id for face in faces] == [0, 1]
+
+
 @pytest.mark.parametrize("roll_deg", [-35, 35])
 def test_a_tilted_face_is_found(roll_deg):
     turn = cv2.getRotationMatrix2D((212, 120), roll_deg, 1)

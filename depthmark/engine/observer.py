@@ -89,17 +89,12 @@ class Observer:
         moved_mm = math.dist(by_depth.centre_mm.tolist(), last.centre_mm.tolist())
         if seen and early[0].is_likely and moved_mm < SETTLED_MM:
             return fuse(by_depth, early[0], seen[0], self.color.offsets_mm) or by_depth
-        return (yield from self._add_image(scene, by_depth, is_new=False))
+        return (yield from self._add_image(scene, by_depth))
 
-    def discover(self, scene: Scene, roster: Roster) -> Task[None]:
+    def discover_in_depth(self, scene: Scene, roster: Roster) -> Task[None]:
         """Adds faces where there is none yet."""
-        if scene.depth is not None:
-            yield from self._discover_in_depth(scene, scene.depth, roster)
-        if scene.images and not roster.is_full():
-            is_lit = len(scene.images) == 1 or not is_dark(scene.images[0].pixels)
-            yield from self._discover_in_image(scene, scene.images[0 if is_lit else 1], roster)
-
-    def _discover_in_depth(self, scene: Scene, depth: Depth, roster: Roster) -> Task[None]:
+        if (depth := scene.depth) is None:
+            return
         spare = _SPARE_PROPOSALS
         for centre_mm, size in self.depth.propose(depth):
             if not roster.is_free(centre_mm, True):
@@ -108,8 +103,7 @@ class Observer:
             face = yield from self.depth.measure(depth, view, STARTING_PASSES)
             is_wanted = face.is_likely and roster.is_free(face.centre_mm, True)
             if is_wanted and (face.is_sure or (yield from self._is_vouched_for(scene, face))):
-                face = yield from self.depth.confirm(depth, face)
-                roster.add((yield from self._add_image(scene, face, is_new=True)))
+                roster.add((yield from self._confirm(scene, depth, face)))
             else:
                 spare -= 1
             if spare < 0 or roster.is_full():
@@ -117,9 +111,13 @@ class Observer:
 
     def _is_vouched_for(self, scene: Scene, by_depth: Measurement) -> Task[bool]:
         is_near = by_depth.centre_mm[2] < RELIEF_RANGE_MM
-        return is_near and (yield from self._add_image(scene, by_depth, is_new=False)).is_sure
+        return is_near and (yield from self._add_image(scene, by_depth)).is_sure
 
-    def _discover_in_image(self, scene: Scene, image: Image, roster: Roster) -> Task[None]:
+    def discover_in_images(self, scene: Scene, roster: Roster) -> Task[None]:
+        if not scene.images:
+            return
+        is_lit = len(scene.images) == 1 or not is_dark(scene.images[0].pixels)
+        image = scene.images[0 if is_lit else 1]
         spare, to_depth = _SPARE_PROPOSALS, image.lens.to_depth[:3]
         for centre_mm in self.color.propose(image, thorough=roster.is_empty()):
             if not roster.is_free(to_depth @ (*centre_mm, 1), False):
@@ -136,15 +134,23 @@ class Observer:
             if spare < 0 or roster.is_full():
                 return
 
-    def _add_image(self, scene: Scene, by_depth: Measurement, is_new: bool) -> Task[Measurement]:
-        passes = STARTING_PASSES if is_new else _GUIDED_PASSES
+    def _add_image(self, scene: Scene, by_depth: Measurement) -> Task[Measurement]:
         for image, view in _views(scene, by_depth):
-            by_image = yield from self.color.measure(image, view, passes)
+            by_image = yield from self.color.measure(image, view, _GUIDED_PASSES)
             if by_image.is_likely:
-                by_image = (yield from self.color.confirm(image, by_image)) if is_new else by_image
-                if fused := fuse(by_depth, by_image, image, self.color.offsets_mm):
-                    return fused
+                return fuse(by_depth, by_image, image, self.color.offsets_mm) or by_depth
         return by_depth
+
+    def _confirm(self, scene: Scene, depth: Depth, first: Measurement) -> Task[Measurement]:
+        """A new face from depth, with both routes' further looks taken side by side."""
+        in_depth = self.depth.confirm(depth, first)
+        for image, view in _views(scene, first):
+            by_image = yield from self.color.measure(image, view, TRACKING_PASSES)
+            if by_image.is_likely:
+                in_image = self.color.confirm(image, by_image)
+                by_depth, by_image = yield from together([in_depth, in_image])
+                return fuse(by_depth, by_image, image, self.color.offsets_mm) or by_depth
+        return (yield from in_depth)
 
     def _add_depth(
         self, scene: Scene, image: Image, by_image: Measurement, last: Measurement | None

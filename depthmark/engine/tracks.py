@@ -70,10 +70,14 @@ class Tracks:
                 self.add(face)
 
         self._frames_since_search += 1
-        due = self._frames_since_search >= _SEARCH_EVERY_FRAMES or self._lost or not self._followed
-        if due and not self.is_full():
+        is_urgent = bool(self._lost or not self._followed)
+        # Otherwise the two searches take turns, so that no one frame pays for both.
+        in_images = is_urgent or self._frames_since_search == _SEARCH_EVERY_FRAMES // 2
+        if (is_urgent or self._frames_since_search >= _SEARCH_EVERY_FRAMES) and not self.is_full():
             self._frames_since_search = 0
-            yield from self._observer.discover(scene, self)
+            yield from self._observer.discover_in_depth(scene, self)
+        if in_images and not self.is_full():
+            yield from self._observer.discover_in_images(scene, self)
         for track in self._lost:
             track.missed_frames += 1
         self._lost = [track for track in self._lost if track.missed_frames <= _REMEMBER_FRAMES]

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from depthmark.engine.batching import Task
+from depthmark.engine.batching import Task, together
 from depthmark.engine.crop import CAMERA_DOWN, look_at
 from depthmark.engine.depth_route import Depth
 from depthmark.engine.fusion import fuse, place_in_depth
@@ -16,6 +16,7 @@ from depthmark.engine.smoothing import smooth
 from depthmark.geometry import intrinsics
 
 _ONE_PASS = range(1, 2)
+_USUAL_SIZE = (480, 848)  # so that the detector has its memory too
 
 
 def warm_up(observer: Observer) -> Task[None]:
@@ -30,7 +31,7 @@ def warm_up(observer: Observer) -> Task[None]:
             face = yield from observer.depth.measure(wall, view, _ONE_PASS)
         faces.append((yield from observer.depth.confirm(wall, face)))
     if "color" in observer.routes:
-        for pixels in (np.zeros((64, 64, 3), np.uint8), np.zeros((64, 64), np.uint16)):
+        for pixels in (np.zeros((*_USUAL_SIZE, 3), np.uint8), np.zeros((64, 64), np.uint16)):
             image = Image(pixels, lens)
             list(observer.color.propose(image, thorough=True))
             view = yield from observer.color.first_view(image, centre_mm)
@@ -38,6 +39,9 @@ def warm_up(observer: Observer) -> Task[None]:
         has_dots(image.pixels)
         faces.append((yield from observer.color.confirm(image, face)))
         if "depth" in observer.routes:
+            yield from together(
+                [observer.depth.confirm(wall, faces[0]), observer.color.confirm(image, face)]
+            )
             place_in_depth(face, lens, wall)
             fuse(faces[0], face, image, observer.color.offsets_mm)
     for face in faces:
