@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,6 +55,11 @@ def save_clip(path, frames=5, **changes):
 def run(*arguments):
     command = [*DEPTHMARK, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
+
+
+def run_side_by_side(*commands):
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(lambda command: run(*command), commands))
 
 
 def assert_one_line_error(done, *words):

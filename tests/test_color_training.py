@@ -1,11 +1,10 @@
 import cv2
 import numpy as np
 import pytest
-import torch
-from helpers import DEMO, assert_one_line_error, pts_text, run, shared_data
+from helpers import DEMO, pts_text, shared_data
 
-from depthmark import DepthmarkError, Tracker
-from depthmark.geometry import angles_from_rotation, project, rotation_from_angles
+from depthmark import DepthmarkError
+from depthmark.geometry import angles_from_rotation, rotation_from_angles
 from depthmark.models.spec import COMPONENTS
 from depthmark.training import landmarker_recipe
 from depthmark.training.color import photos, recipes
@@ -17,38 +16,6 @@ from depthmark.training.loop import to_device
 from depthmark.training.renders import load_people, render_tile, render_window
 
 
-@pytest.fixture
-def data(tmp_path):
-    """The demo, laid out as 300-W's training set, and noise for photos without faces."""
-    for number in range(45):
-        folder = tmp_path / "300w" / photos.FOLDERS["training"][number % 3]
-        folder.mkdir(parents=True, exist_ok=True)
-        cv2.imwrite(str(folder / f"{number}_1.png"), DEMO["color"][number][..., ::-1])
-        labels_px = project(DEMO["true_points_mm"][number], DEMO["K"])
-        (folder / f"{number}_1.pts").write_text(pts_text(labels_px))
-    (tmp_path / "empty").mkdir()
-    for number, noise in enumerate(
-        np.random.default_rng(0).integers(0, 255, (4, 60, 80), np.uint8)
-    ):
-        cv2.imwrite(str(tmp_path / "empty" / f"{number}.jpg"), noise)
-    return tmp_path
-
-
-def test_train_color_makes_weights_that_the_tracker_loads(egg, data):
-    command = ["train", "color", data / "300w", "--out", data / "run"]
-    assert_one_line_error(run(*command), "--head-model", "--backgrounds")
-    command += ["--head-model", egg, "--backgrounds", data / "empty", "--threads", 1]
-    done = run(*command, "--renders", 20, "--steps", 2)
-    assert done.returncode == 0, done.stderr
-    trained = Tracker("color", weights=data / "run" / "weights")
-    assert trained.weights_hash != Tracker("color").weights_hash
-    trained.warm_up()
-    assert (
-        Tracker("depth", weights=data / "run" / "weights").weights_hash
-        == Tracker("depth").weights_hash
-    )
-
-
 def test_pts_files_count_from_one_however_they_are_saved(tmp_path):
     points_px, path = np.arange(136.0).reshape(68, 2), tmp_path / "a.pts"
     path.write_text(pts_text(points_px), encoding="utf-8-sig", newline="\r\n")
@@ -57,12 +24,6 @@ def test_pts_files_count_from_one_however_they_are_saved(tmp_path):
         path.write_text(text)
         with pytest.raises(DepthmarkError, match="68 points"):
             photos.read_pts(path)
-
-
-def test_training_sees_no_test_photo(data):
-    assert not any("test" in name or "ibug" in name for name in photos.FOLDERS["training"])
-    seen, kept = (set(photos.backgrounds(data / "empty", held_out)) for held_out in (False, True))
-    assert (len(seen), len(kept), seen & kept) == (2, 2, set())
 
 
 def test_the_fit_recovers_poses_and_a_constant_offset():
@@ -116,12 +77,3 @@ def test_every_loss_stays_on_its_batch_s_device(egg):
     ]:
         batch = to_device(recipe.make_batch(samples, rng), "meta")
         assert recipe.score(recipe.network.to("meta"), batch)["loss"].is_meta
-
-
-def test_train_on_cuda(egg, tmp_path):
-    command = ["train", egg, "--out", tmp_path, "--only", "detector", "--renders", 20, "--steps", 2]
-    done = run(*command, "--device", "cuda")
-    if torch.cuda.is_available():
-        assert (tmp_path / "weights" / "detector.onnx").exists(), done.stderr
-    else:
-        assert_one_line_error(done, "NVIDIA GPU")

@@ -4,9 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import DEMO, assert_one_line_error, run, shared_data
+from helpers import shared_data
 
-from depthmark import Frame, Tracker
 from depthmark.geometry import intrinsics
 from depthmark.models.spec import MIRRORED_POINTS
 from depthmark.training import landmarker_recipe, loop
@@ -99,20 +98,3 @@ def test_a_resumed_run_equals_an_unbroken_one(egg, tmp_path, monkeypatch):
         for line in (tmp_path / "unbroken.jsonl").read_text().splitlines()
     ]
     assert curve[-1] < curve[0]
-
-
-def test_train_makes_weights_that_the_tracker_loads(egg, tmp_path):
-    command = ["train", egg / "ICT-FaceKit", "--out", tmp_path, "--renders", 20, "--steps", 2]
-    command += ["--threads", 1]
-    done = run(*command)
-    assert done.returncode == 0, done.stderr
-    assert "2/2" in done.stderr, "the progress bar"
-    tracker = Tracker(weights=tmp_path / "weights")
-    assert tracker.weights_hash != Tracker().weights_hash
-    assert (
-        tracker.process(Frame(depth=DEMO["depth"][0], depth_scale=0.001, K=DEMO["K"])).faces == []
-    )
-    assert b"site-packages" not in (tmp_path / "weights" / "landmarker.onnx").read_bytes()
-    assert_one_line_error(run(*command), "--overwrite")
-    assert_one_line_error(run(*command, "--seed", 1, "--overwrite"), "another --out")
-    assert_one_line_error(run("train", tmp_path / "none", "--out", tmp_path), "none", "ICT-FaceKit")

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import assert_one_line_error, run, shared_data
+from helpers import assert_one_line_error, run, run_side_by_side, shared_data
 
 from depthmark import Frame, Pose
 from depthmark.evaluation import rendered
@@ -13,10 +13,24 @@ from depthmark.training.head_model import load_head_model
 from depthmark.training.person import PersonRenderer
 
 
-def figures(*arguments):
-    done = run(*arguments)
+def figures(done):
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def measured():
+    data = {
+        "response": [shared_data("ict-facekit")],
+        "clips": [shared_data("clips")],
+        "kinect": [shared_data("kinect-faces")],
+        "300w": [shared_data("300w")],
+        "scenes": [shared_data("300w"), "--backgrounds", shared_data("photos-without-faces")],
+        "videos": [shared_data("videos")],
+        "scans": [shared_data("scans")],
+    }
+    commands = (["evaluate", name, *its] for name, its in data.items())
+    return dict(zip(data, run_side_by_side(*commands), strict=True))
 
 
 def test_slide_surface_and_pose_of_a_tracker_with_known_errors():
@@ -40,8 +54,8 @@ def test_slide_surface_and_pose_of_a_tracker_with_known_errors():
     )
 
 
-def test_real_clips():
-    scores = figures("evaluate", "clips", shared_data("clips"))
+def test_real_clips(measured):
+    scores = figures(measured["clips"])
     assert scores["found"] >= 88
     assert scores["slide_mm"] <= min(1.8, scores["global_stage"]["slide_mm"])
     assert scores["surface_mm"] <= 1.5
@@ -63,36 +77,41 @@ def test_real_clips():
     assert distances_mm == pytest.approx([2190, 2415], abs=25), "though a hand passes one"
 
 
-def test_real_kinect_stills():
-    scores = figures("evaluate", "kinect", shared_data("kinect-faces"))
+def test_real_kinect_stills(measured):
+    scores = figures(measured["kinect"])
     assert scores["found"] >= 0.95
     assert scores["error_mm"] <= min(4.0, scores["global_stage"]["error_mm"])
     assert scores["fused"]["found"] >= 0.99
     assert scores["fused"]["error_mm"] <= 2.8
 
 
-def test_300w():
-    scores = figures("evaluate", "300w", shared_data("300w"))
+def test_300w(measured):
+    scores = figures(measured["300w"])
     for subset, most_nme in (("common", 3.0), ("challenging", 5.3)):
         assert scores[subset]["found"] >= 0.98
         assert scores[subset]["nme"] <= most_nme
 
 
-def test_whole_scenes_and_photos_without_faces():
-    backgrounds = ["--backgrounds", shared_data("photos-without-faces")]
-    scores = figures("evaluate", "scenes", shared_data("300w"), *backgrounds)
+def test_whole_scenes_and_photos_without_faces(measured):
+    scores = figures(measured["scenes"])
     assert min(scores["found"].values()) >= 0.9
     assert scores["false_faces"] <= scores["photos_without_faces"] / 100
 
 
-def test_videos_with_passing_hands():
-    scores = figures("evaluate", "videos", shared_data("videos"))
+def test_videos_with_passing_hands(measured):
+    scores = figures(measured["videos"])
     del scores["weights"]
     assert [(list(s["faces_in_each_frame"]), s["ids"]) for s in scores.values()] == [(["1"], 1)] * 4
 
 
-def test_response():
-    scores = figures("evaluate", "response", shared_data("ict-facekit"))
+def test_labelled_scans(measured):
+    scores = figures(measured["scans"])
+    assert scores["error_mm"] <= 4.5
+    assert max(scores[name]["worst_placement_gap_mm"] for name in ("menpo", "flame", "rvcg")) <= 1
+
+
+def test_response(measured):
+    scores = figures(measured["response"])
     for span in ("eye_corners", "mouth_width", "mouth_opening"):
         assert 0.85 <= scores[f"{span}_slope"] <= 1.1
 
@@ -124,5 +143,5 @@ def test_a_missing_data_set_gets_one_line(tmp_path):
 
 
 def test_bench_measures_the_real_processes():
-    memory = figures("bench", "memory", "--soak-frames", 1000)["memory"]
+    memory = figures(run("bench", "memory", "--soak-frames", 1000))["memory"]
     assert memory["engine_mb_after_frames"]["1000"] > memory["capture_mb_after_frames"]["1000"] > 10
