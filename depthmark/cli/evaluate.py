@@ -46,7 +46,7 @@ def evaluate_dataset(
     """The number of files that could not be read."""
     dataset = DATASETS[name](folder)
     route = "color" if dataset.kind == "photo" else "depth"
-    digest = weights_hash({route: route_folders(weights)[route]})
+    digest = weights_hash(route_folders(weights, route))
     work = partial(predict, dataset.kind, weights)
     batch = Batch(work, (".json",), digest, out / "predictions", overwrite)
     jobs = plan([case.path for case in dataset.cases], lambda folder: [folder])

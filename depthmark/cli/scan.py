@@ -25,23 +25,25 @@ def scans_in(folder: Path) -> list[Path]:
 
 
 def _hash(weights: Path | None) -> str:
-    return weights_hash({"depth": route_folders(weights)["depth"]})
+    return weights_hash(route_folders(weights, "depth"))
 
 
-def _described(scan: Scan, name: str, weights: Path | None) -> dict[str, Any]:
-    return outputs.scan_map(scan) | {"file": printable(name), "weights": _hash(weights)}
+def _described(scan: Scan, name: str, digest: str) -> dict[str, Any]:
+    return outputs.scan_map(scan) | {"file": printable(name), "weights": digest}
 
 
 def scan_as_json(path: Path, weights: Path | None) -> bytes:
     scan, _ = landmark_file(path, weights)
-    return outputs.as_json(_described(scan, path.name, weights))
+    return outputs.as_json(_described(scan, path.name, _hash(weights)))
 
 
-def _work(weights: Path | None, path: Path, name: str) -> Iterator[tuple[str, Iterable[bytes]]]:
+def _work(
+    weights: Path | None, digest: str, path: Path, name: str
+) -> Iterator[tuple[str, Iterable[bytes]]]:
     scan, surface = landmark_file(path, weights)
     with path.open("rb") as file:
         markups = outputs.as_markups(scan, file.read(_HEADER_BYTES))
-    described = outputs.as_json(_described(scan, name, weights))
+    described = outputs.as_json(_described(scan, name, digest))
     contents = (described, outputs.as_csv(scan), markups, outputs.as_preview(scan, surface))
     return ((suffix, [content]) for suffix, content in zip(_SUFFIXES, contents, strict=True))
 
@@ -49,7 +51,8 @@ def _work(weights: Path | None, path: Path, name: str) -> Iterator[tuple[str, It
 def scan_all(
     jobs: list[Job], out: Path, overwrite: bool, weights: Path | None, **where: Any
 ) -> list[Job]:
-    batch = Batch(partial(_work, weights), _SUFFIXES, _hash(weights), out, overwrite)
+    digest = _hash(weights)
+    batch = Batch(partial(_work, weights, digest), _SUFFIXES, digest, out, overwrite)
     finished = run_batch(batch, jobs, **where)
     if finished and len(jobs) > 1:
         scans = [orjson.loads(batch.output(job, ".json").read_bytes()) for job in finished]

@@ -13,7 +13,7 @@ _MIN_LOGIT = -1.0  # generous: the landmarker has the last word
 _MIN_AREA_PX = 40
 _MARGIN_PX = 12
 _MOST_CELLS = 256
-_CENTRE_BEHIND_SKIN_MM = 22.0  # the landmarks' mean lies inside the head
+CENTRE_BEHIND_SKIN_MM = 22.0  # the landmarks' mean lies inside the head
 _SAME_FACE_MM = 70.0
 
 Proposal = tuple[np.ndarray, float]  # the face's centre in mm, and the head's size
@@ -75,7 +75,7 @@ def _decode(
             pitch = _median_in_band(pitch_mm, round(x), round(y))
             if pitch > 0:
                 size = min(max(np.exp(cells[3, row, column]), 0.6), 1.3)
-                z = pitch * focal_px + _CENTRE_BEHIND_SKIN_MM * size
+                z = pitch * focal_px + CENTRE_BEHIND_SKIN_MM * size
                 found[count, 0], found[count, 3], found[count, 4] = cells[0, row, column], z, size
                 found[count, 1] = (x - centre_x) * z / focal_px
                 found[count, 2] = (y - centre_y) * z / focal_px

@@ -8,15 +8,13 @@ import numpy as np
 from depthmark.engine.crop import dot
 from depthmark.engine.depth_route import Depth
 from depthmark.engine.images import Image
-from depthmark.engine.lens import NO_DISTORTION, Lens, to_pixels
+from depthmark.engine.lens import NO_DISTORTION, SAME_PLACE, to_pixels
 from depthmark.engine.route import SIZE_LIMITS, Measurement
 from depthmark.models.spec import INNER, JAW, LANDMARKS
 
 _FIRST_INNER = JAW.stop
 # Each person's offset between the routes strays this far from the constant one.
 _DEFINITION_MM = 1.2
-# A shift of the whole face between two cameras is mostly an error of calibration or timing.
-_COLOR_SHIFT_KEPT = 0.0
 _MOST_DISAGREEMENT_MM = 15.0
 
 RELIEF_RANGE_MM = 1500.0  # up to here, every depth camera shows a face's relief
@@ -32,12 +30,12 @@ def fuse(
     points_mm, sigma_mm, disagreement_mm, share = _combine(
         by_depth.points_mm,
         by_depth.sigma_mm,
-        offsets_mm @ by_depth.pose[:3, :3].T * by_depth.next_view.size,
+        _on_head(offsets_mm, by_depth),
         by_image.points_mm,
         by_image.sigma_mm,
         by_depth.visible & by_image.visible,
         image.lens.from_depth,
-        1.0 if image.is_infrared else _COLOR_SHIFT_KEPT,
+        not image.is_infrared,
     )
     if not disagreement_mm < _MOST_DISAGREEMENT_MM:
         return None
@@ -60,7 +58,7 @@ def _combine(
     seen_sigma_mm: np.ndarray,
     visible: np.ndarray,
     to_image: np.ndarray,
-    shift_kept: float,
+    is_another_camera: bool,
 ) -> tuple[np.ndarray, np.ndarray, float, float]:
     """Moves each point towards the ray that the image saw it on, by the two variances.
 
@@ -84,20 +82,21 @@ def _combine(
     total = gains.sum()
     fused_mm, fused_sigma_mm = points_mm.copy(), sigma_mm.copy()
     for n in range(_FIRST_INNER, LANDMARKS):
-        for i in range(3):
-            misses_mm[n, i] -= (1 - shift_kept) * shift_mm[i] / total
+        if is_another_camera:  # a shift of the whole face is then an error of calibration or timing
+            for i in range(3):
+                misses_mm[n, i] -= shift_mm[i] / total
         for i in range(3):
             fused_mm[n, i] += gains[n] * dot(to_image[:, i], misses_mm[n])
         fused_sigma_mm[n] *= np.sqrt(1 - gains[n] / 3)
     return fused_mm, fused_sigma_mm, disagreement_mm / total, total / (LANDMARKS - _FIRST_INNER)
 
 
-def place_in_depth(by_image: Measurement, lens: Lens, depth: Depth) -> Measurement | None:
+def place_in_depth(by_image: Measurement, to_depth: np.ndarray, depth: Depth) -> Measurement | None:
     """Slides the face along its rays onto the surface that depth shows, in the depth's frame.
 
     None where there is no surface, or where the face would be of no human size.
     """
-    to_depth, scale = lens.to_depth, 1.0
+    scale = 1.0
     for _ in range(3):  # between two cameras, the pixels move as the face slides
         points_mm, measured_mm = _surface_under(by_image.moved(to_depth, scale), depth)
         if len(measured_mm) < _FEWEST_READINGS:
@@ -122,14 +121,18 @@ def ranged(placed: Measurement, depth: Depth, offsets_mm: np.ndarray) -> Measure
         if relief_share < _LEAST_RELIEF_SHARE or scatter_mm > _MOST_SCATTER_MM:
             return None
     sigma_mm = math.hypot(_SHAPE_SIGMA_MM, scatter_mm, _RANGE_SIGMA_SHARE * distance_mm)
-    points_mm = placed.points_mm - offsets_mm @ placed.pose[:3, :3].T * placed.next_view.size
+    points_mm = placed.points_mm - _on_head(offsets_mm, placed)
     return placed._replace(basis="ranged", points_mm=points_mm, range_sigma_mm=sigma_mm)
+
+
+def _on_head(offsets_mm: np.ndarray, face: Measurement) -> np.ndarray:
+    return offsets_mm @ face.pose[:3, :3].T * face.next_view.size
 
 
 def _surface_under(face: Measurement, depth: Depth) -> tuple[np.ndarray, np.ndarray]:
     """Those of its inner points that are in sight and have a reading, and the readings."""
     points_mm = face.points_mm[INNER][face.visible[INNER] & (face.points_mm[INNER, 2] > 0)]
-    pixels = to_pixels(points_mm, np.eye(4), depth.K, NO_DISTORTION).round()
+    pixels = to_pixels(points_mm, SAME_PLACE, depth.K, NO_DISTORTION).round()
     inside = ((pixels >= 0) & (pixels < depth.readings.shape[::-1])).all(axis=1)
     columns, rows = pixels[inside].astype(int).T
     measured_mm = depth.readings[rows, columns] * float(depth.mm_per_unit)

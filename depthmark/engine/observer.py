@@ -14,11 +14,15 @@ from depthmark.engine.depth_route import Depth, DepthRoute
 from depthmark.engine.forests import read_forests
 from depthmark.engine.fusion import RELIEF_RANGE_MM, fuse, place_in_depth, ranged
 from depthmark.engine.images import DOT_REGION_PX, Image, face_region, has_dots, is_dark
-from depthmark.engine.lens import SAME_PLACE
-from depthmark.engine.route import SETTLED_MM, STARTING_PASSES, TRACKING_PASSES, Measurement
+from depthmark.engine.route import (
+    ONE_PASS,
+    SETTLED_MM,
+    STARTING_PASSES,
+    TRACKING_PASSES,
+    Measurement,
+)
 
 _SPARE_PROPOSALS = 2
-_GUIDED_PASSES = range(1, 2)  # depth has already centred the crop
 _DEPTH_ROUTE_RANGE_MM = 1900.0
 
 
@@ -82,7 +86,7 @@ class Observer:
             return None
         looks = [self.depth.measure(scene.depth, last.next_view, TRACKING_PASSES)]
         if seen := next(_views(scene, last), None) if last.basis == "fused" else None:
-            looks.append(self.color.measure(*seen, _GUIDED_PASSES))
+            looks.append(self.color.measure(*seen, ONE_PASS))
         by_depth, *early = yield from together(looks)
         if not by_depth.is_likely:
             return None
@@ -136,7 +140,7 @@ class Observer:
 
     def _add_image(self, scene: Scene, by_depth: Measurement) -> Task[Measurement]:
         for image, view in _views(scene, by_depth):
-            by_image = yield from self.color.measure(image, view, _GUIDED_PASSES)
+            by_image = yield from self.color.measure(image, view, ONE_PASS)
             if by_image.is_likely:
                 return fuse(by_depth, by_image, image, self.color.offsets_mm) or by_depth
         return by_depth
@@ -156,8 +160,8 @@ class Observer:
         self, scene: Scene, image: Image, by_image: Measurement, last: Measurement | None
     ) -> Task[Measurement]:
         depth, offsets_mm, to_depth = scene.depth, self.color.offsets_mm, image.lens.to_depth
-        unranged = by_image if to_depth is SAME_PLACE else by_image.moved(to_depth)
-        if depth is None or not (placed := place_in_depth(by_image, image.lens, depth)):
+        unranged = by_image.moved(to_depth)
+        if depth is None or not (placed := place_in_depth(by_image, to_depth, depth)):
             return unranged
         if (distance_mm := placed.centre_mm[2]) < _DEPTH_ROUTE_RANGE_MM:
             by_depth = yield from self.depth.measure(depth, placed.next_view, STARTING_PASSES)
@@ -175,8 +179,7 @@ class Observer:
 def _views(scene: Scene, face: Measurement) -> Iterator[tuple[Image, View]]:
     """The images that may show it, each with the view of it from that camera."""
     for image in scene.images:
-        from_depth = image.lens.from_depth
-        view = (face if from_depth is SAME_PLACE else face.moved(from_depth)).next_view
+        view = face.moved(image.lens.from_depth).next_view
         has_another = image is not scene.images[-1]
         if has_another and is_dark(face_region(image, view)):
             continue

@@ -4,6 +4,7 @@ import numba
 import numpy as np
 
 FAR_MM = 1e5  # an empty pixel's depth
+NO_PAINTS = np.empty((0, 0), np.float32)
 _NEAR_MM = 50.0
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from depthmark.engine.batching import Outputs, Task, together
 from depthmark.engine.crop import View, dot, frame_along, look_at, unproject
+from depthmark.engine.lens import SAME_PLACE
 from depthmark.models.spec import MIRRORED_POINTS
 
 SIZE_LIMITS = (0.55, 1.35)
-TRACKING_PASSES, STARTING_PASSES = range(1, 4), range(2, 5)
+ONE_PASS, TRACKING_PASSES, STARTING_PASSES = range(1, 2), range(1, 4), range(2, 5)
 _NEAREST_MM = 60.0
 # A crop that is off by less than this is as good as a centred one.
 SETTLED_MM, _SETTLED_LOG_SIZE, _SETTLED_COS_ROLL = 12.0, 0.08, math.cos(math.radians(10))
@@ -46,6 +47,8 @@ class Measurement(NamedTuple):
 
     def moved(self, transform: np.ndarray, scale: float = 1.0) -> "Measurement":
         """Scaled about the camera, which keeps its pixels, and then put through a rigid 4x4."""
+        if transform is SAME_PLACE and scale == 1:
+            return self
         points_mm, centre_mm, pose = _move(self.points_mm, self.pose, transform, scale)
         return self._replace(
             points_mm=points_mm,

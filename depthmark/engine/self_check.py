@@ -29,7 +29,7 @@ def _demo_frames() -> list[Frame]:
         return [Frame(depth=d, depth_scale=0.001, K=clip["K"], color=c) for d, c in images]
 
 
-def _demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
+def demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
     """Each frame is a still, so that every network of the route has its say in each."""
     observer = Observer({route: folder}, load)
     stills = [(Tracks(observer, 1), Intake(route).take(frame).scene) for frame in _demo_frames()]
@@ -44,7 +44,7 @@ def _demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
 
 def demo_gap_mm(route: str, folder: Path, load: Load, load_other: Load) -> float:
     """The mean distance between their points. Infinite unless both find the same faces."""
-    ours, theirs = (_demo_points_mm(route, folder, each) for each in (load, load_other))
+    ours, theirs = (demo_points_mm(route, folder, each) for each in (load, load_other))
     if len(ours) != len(theirs) or not ours:
         return math.inf
     return float(np.linalg.norm(np.subtract(ours, theirs), axis=-1).mean())

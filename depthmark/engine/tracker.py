@@ -53,10 +53,7 @@ class Tracker:
             refine=refine,
             weights=weights,
         )
-        folders = route_folders(settings.weights)
-        if settings.mode in folders:
-            folders = {settings.mode: folders[settings.mode]}
-
+        folders = route_folders(settings.weights, settings.mode)
         chosen_backend, self._observer = start_on(
             settings.backend,
             lambda chosen: Observer(folders, chosen.load, settings.refine, without),

@@ -12,10 +12,10 @@ from depthmark.engine.images import Image, has_dots
 from depthmark.engine.lens import SAME_PLACE, Lens
 from depthmark.engine.observer import Observer
 from depthmark.engine.report import make_face
+from depthmark.engine.route import ONE_PASS
 from depthmark.engine.smoothing import smooth
 from depthmark.geometry import intrinsics
 
-_ONE_PASS = range(1, 2)
 _USUAL_SIZE = (480, 848)  # so that the detector has its memory too
 
 
@@ -28,21 +28,21 @@ def warm_up(observer: Observer) -> Task[None]:
             wall = Depth(np.full((64, 64), 700, dtype), 1.0, lens.K)
             wall.readings.flags.writeable = writeable
             observer.depth.propose(wall)
-            face = yield from observer.depth.measure(wall, view, _ONE_PASS)
+            face = yield from observer.depth.measure(wall, view, ONE_PASS)
         faces.append((yield from observer.depth.confirm(wall, face)))
     if "color" in observer.routes:
         for pixels in (np.zeros((*_USUAL_SIZE, 3), np.uint8), np.zeros((64, 64), np.uint16)):
             image = Image(pixels, lens)
             list(observer.color.propose(image, thorough=True))
             view = yield from observer.color.first_view(image, centre_mm)
-            face = yield from observer.color.measure(image, view, _ONE_PASS)
+            face = yield from observer.color.measure(image, view, ONE_PASS)
         has_dots(image.pixels)
         faces.append((yield from observer.color.confirm(image, face)))
         if "depth" in observer.routes:
             yield from together(
                 [observer.depth.confirm(wall, faces[0]), observer.color.confirm(image, face)]
             )
-            place_in_depth(face, lens, wall)
+            place_in_depth(face, SAME_PLACE, wall)
             fuse(faces[0], face, image, observer.color.offsets_mm)
     for face in faces:
-        make_face(0, smooth(face, face.moved(SAME_PLACE), 0.1), lens)
+        make_face(0, smooth(face, face.moved(SAME_PLACE, 1.1), 0.1), lens)

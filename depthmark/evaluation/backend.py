@@ -8,7 +8,7 @@ import numpy as np
 
 from depthmark.engine.backends import ONNX, start_on
 from depthmark.engine.batching import Inputs, Network
-from depthmark.engine.self_check import Load, demo_gap_mm
+from depthmark.engine.self_check import Load, demo_gap_mm, demo_points_mm
 from depthmark.evaluation.timing import time_calls
 from depthmark.models.weight_files import ROUTE_FILES, route_folders
 
@@ -27,7 +27,7 @@ def _real_input(route: str, folder: Path, landmarker: str) -> Inputs:
 
         return watched if stem.name == landmarker else network
 
-    demo_gap_mm(route, folder, load, ONNX.load)
+    demo_points_mm(route, folder, load)
     return seen[-1]
 
 

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from depthmark.capture.image_file import read_image
+from depthmark.capture.png_folder import visible_entries
 from depthmark.capture.sources import open_source
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import blaming
@@ -137,7 +138,7 @@ def videos(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
     """For each: how many frames had each number of faces, and the number of ids."""
     figures = {}
     with blaming(folder):
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        paths = visible_entries(folder)
     for path in paths:
         tracker = new_tracker(mode="color")
         frames = [tracker.process(frame).faces for frame in open_source(path)]

@@ -12,16 +12,16 @@ ROUTE_FILES = {
 }
 
 
-def route_folders(weights: Path | None) -> dict[str, Path]:
-    """For each route: `weights` if it has any of that route's files, or else the shipped ones."""
-    folders = dict.fromkeys(ROUTE_FILES, WEIGHTS_DIR)
+def route_folders(weights: Path | None, mode: str = "auto") -> dict[str, Path]:
+    """For the mode's routes: `weights` if it has any of their files, or else the shipped ones."""
+    folders = dict.fromkeys([mode] if mode in ROUTE_FILES else ROUTE_FILES, WEIGHTS_DIR)
     if weights is None:
         return folders
     own = [r for r, names in ROUTE_FILES.items() if any((weights / n).exists() for n in names)]
     if not own:
         wanted = " nor ".join(names[0] for names in ROUTE_FILES.values())
         raise DepthmarkError(f"{weights}: it holds neither {wanted}")
-    return folders | dict.fromkeys(own, weights)
+    return {route: weights if route in own else shipped for route, shipped in folders.items()}
 
 
 def weights_hash(folders: dict[str, Path]) -> str:

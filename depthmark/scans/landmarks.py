@@ -11,6 +11,7 @@ from depthmark.engine.backends import ONNX
 from depthmark.engine.batching import Task, finish, together
 from depthmark.engine.crop import CAMERA_DOWN, look_at
 from depthmark.engine.depth_route import DepthRoute
+from depthmark.engine.route import ONE_PASS
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import project, rotation_from_angles
 from depthmark.models.weight_files import route_folders
@@ -77,7 +78,7 @@ def _measure(
     to_camera = head.to_camera(turn)
     depth = render(surface, to_camera, VIEW_PX)
     view = look_at(np.array([0, 0, CAMERA_MM]), turn @ CAMERA_DOWN, 1.0)
-    face = yield from route.confirm(depth, (yield from route.measure(depth, view, range(1, 2))))
+    face = yield from route.confirm(depth, (yield from route.measure(depth, view, ONE_PASS)))
     return transformed(face.points_mm, np.linalg.inv(to_camera)), face.sigma_mm
 
 

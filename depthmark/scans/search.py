@@ -8,6 +8,7 @@ import numpy as np
 from depthmark.engine.batching import Network, Task
 from depthmark.engine.crop import CAMERA_DOWN, frame_along, look_at
 from depthmark.engine.depth_route import DepthRoute
+from depthmark.engine.finder import CENTRE_BEHIND_SKIN_MM
 from depthmark.engine.pyramid import detector_input
 from depthmark.engine.raster import FAR_MM
 from depthmark.engine.route import STARTING_PASSES, Measurement
@@ -22,7 +23,6 @@ VIEW_PX = 144
 _RADII_MM = (130, 85, 195, 55, 290, 430, 650, 950)
 _SAMPLES_PER_MM = 150  # of that radius
 _PITCH_MM, _FOCAL_PX = 6.5, 1e4  # so long a lens that the detector's view is flat
-_CENTRE_BEHIND_SKIN_MM = 22.0
 _GOLDEN = (1 + 5**0.5) / 2
 _DIRECTIONS = [  # an icosahedron's corners: no face is over 37 degrees from all of them
     np.roll([0, a, b * _GOLDEN], turn) for a, b, turn in product((-1, 1), (-1, 1), range(3))
@@ -78,7 +78,7 @@ def _guesses(
                 depth_mm[max(int(y) - 3, 0) : int(y) + 4, max(int(x) - 2, 0) : int(x) + 3]
             )
             if logit > 0 and skin_mm < FAR_MM / 4:
-                centre_mm = (np.array([x, y, skin_mm + _CENTRE_BEHIND_SKIN_MM]) - centre) / to_px
+                centre_mm = (np.array([x, y, skin_mm + CENTRE_BEHIND_SKIN_MM]) - centre) / to_px
                 scale = mm_per_unit / np.exp(np.clip(log_size, -0.5, 0.3))
                 found.append((logit, Head(middle + centre_mm @ axes / mm_per_unit, axes, scale)))
             depth_mm, axes = np.rot90(depth_mm), _QUARTER_TURN @ axes

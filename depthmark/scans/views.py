@@ -7,7 +7,7 @@ import numpy as np
 
 from depthmark.engine.crop import CAMERA_DOWN, frame_along
 from depthmark.engine.depth_route import Depth
-from depthmark.engine.raster import FAR_MM, rasterise
+from depthmark.engine.raster import FAR_MM, NO_PAINTS, rasterise
 from depthmark.geometry import intrinsics, project, rigid_transform
 from depthmark.models.spec import LANDMARKS
 from depthmark.scans.surface import Surface
@@ -19,7 +19,6 @@ _SAME_LAYER_MM = 7.0
 _CUBE_MM, _WIDEST_SPACING_MM = 14.0, 7.0
 _MOST_CLOUD_POINTS = 150_000
 _LANDMARKS_RADIUS_MM = 52.0
-_NO_PAINTS = np.empty((0, 0), np.float32)
 
 
 class Head(NamedTuple):
@@ -69,7 +68,7 @@ def render(surface: Surface, to_camera: np.ndarray, side_px: int) -> Depth:
     if len(surface.triangles):
         depth_mm = np.full((side_px, side_px), FAR_MM, np.float32)
         unused = np.zeros(depth_mm.shape, np.uint8), np.empty((side_px, side_px, 0), np.float32)
-        rasterise(depth_mm, *unused, K @ to_camera[:3], *surface, np.zeros(1, np.uint8), _NO_PAINTS)
+        rasterise(depth_mm, *unused, K @ to_camera[:3], *surface, np.zeros(1, np.uint8), NO_PAINTS)
     else:
         points_mm = transformed(surface.vertices, to_camera)
         points = np.c_[project(points_mm, K), points_mm[:, 2]]

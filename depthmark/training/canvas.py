@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from depthmark.engine.crop import frame_along
-from depthmark.engine.raster import FAR_MM, rasterise
+from depthmark.engine.raster import FAR_MM, NO_PAINTS, rasterise
 from depthmark.geometry import project, rigid_transform
 
 _RINGS, _SEGMENTS = 12, 14
@@ -41,7 +41,6 @@ def _unit_capsule() -> tuple[np.ndarray, np.ndarray]:
 _CAPSULE, _CAPSULE_TRIANGLES = _unit_capsule()
 _CAPSULE_SIGN, _CAPSULE_EXTENT = np.sign(_CAPSULE), np.abs(_CAPSULE)
 _CAPSULE_HALF = _CAPSULE_SIGN * (0, 0, 1)
-_NO_PAINT = np.empty((0, 0), np.float32)
 _OBLIQUE = np.array([0.01, 0.02, 1.0])
 
 Vector = np.ndarray | tuple[float, float, float]
@@ -69,7 +68,7 @@ class Canvas:
     ) -> None:
         """`materials` has one entry for each vertex, or one for all."""
         buffers = (self.depth_mm, self.material, self.paint)
-        paints = _NO_PAINT if paints is None else paints
+        paints = NO_PAINTS if paints is None else paints
         rasterise(*buffers, self.K @ pose[:3], vertices, triangles, materials, paints)
 
     def solid(

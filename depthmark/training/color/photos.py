@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from depthmark.capture.image_file import IMAGE_SUFFIXES, read_image
+from depthmark.capture.png_folder import visible_entries
 from depthmark.errors import DepthmarkError, blaming
 from depthmark.models.spec import LANDMARKS
 
@@ -23,8 +24,9 @@ _LARGEST_BACKGROUND_PX = 640
 
 def images_in(folder: Path) -> list[Path]:
     with blaming(folder):
-        files = (file for file in folder.iterdir() if not file.name.startswith("."))
-        return sorted(file for file in files if file.suffix.lower() in IMAGE_SUFFIXES)
+        return sorted(
+            file for file in visible_entries(folder) if file.suffix.lower() in IMAGE_SUFFIXES
+        )
 
 
 def read_pts(path: Path, count: int = LANDMARKS) -> np.ndarray:

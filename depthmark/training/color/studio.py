@@ -12,7 +12,6 @@ import numpy as np
 from numpy.random import Generator
 
 from depthmark.engine.crop import look_at, to_crop
-from depthmark.engine.raster import FAR_MM
 from depthmark.geometry import intrinsics
 from depthmark.models.spec import EXPRESSIONS, JAW, LANDMARKS
 from depthmark.training import scene
@@ -178,7 +177,7 @@ class Studio:
 
 
 def _light(depth_mm: np.ndarray, rng: Generator, from_camera: bool) -> np.ndarray:
-    depth_mm = np.minimum(depth_mm, min(depth_mm.min() + 450, FAR_MM))
+    depth_mm = np.minimum(depth_mm, depth_mm.min() + 450)
     per_mm = RENDER_PX / SPAN_MM / 8
     # Limiting and blurring the slopes hides the mesh's facets and the edges' steps.
     slope_x, slope_y = (
