@@ -1,5 +1,7 @@
 """Random facial expressions, as weights in the order of `EXPRESSIONS`."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS
@@ -13,6 +15,26 @@ _CHANCE = {
     "mouthStretch": 0.1, "cheekPuff": 0.04, "jawForward": 0.05, "mouthClose": 0.05,
 }  # fmt: skip
 _OPPOSED = ("jaw", "mouth")  # their left and right shapes cancel
+
+# Real faces, and palsied ones above all, move further than the model's shapes: how often each is
+# added to a vivid expression, and its greatest weight.
+_VIVID = {
+    "mouthFrown": (0.33, 2.6), "mouthLowerDown": (0.14, 2.4), "mouthSmile": (0.14, 1.2),
+    "mouthStretch": (0.06, 1.3), "mouthUpperUp": (0.05, 1.2), "browInnerUp": (0.17, 1.8),
+    "browOuterUp": (0.14, 1.3), "browDown": (0.17, 1.5), "eyeBlink": (0.15, 1.0),
+    "eyeWide": (0.07, 1.3), "cheekPuff": (0.04, 1.0),
+}  # fmt: skip
+_VIVID_ONE_SIDED_SHARE = 0.6
+_FREEHAND = ("mouthFrown", "mouthSmile", "mouthStretch", "browInnerUp", "browOuterUp")
+_FREEHAND_SHARE = 0.45
+
+
+class Pull(NamedTuple):
+    """Draws a shape freehand: the skin around the landmark that it moves most is pulled along."""
+
+    shape: int
+    gains: np.ndarray  # (3,), on that landmark's movement
+    radius_mm: float
 
 
 def random_expression(rng: np.random.Generator) -> np.ndarray:
@@ -28,3 +50,17 @@ def random_expression(rng: np.random.Generator) -> np.ndarray:
             weights.update({shape: weight * rng.uniform(0.85, 1) for shape in shapes})
     weights["mouthClose"] *= weights["jawOpen"]  # it only undoes an open jaw
     return np.array(list(weights.values()), np.float32)
+
+
+def vivid_expression(rng: np.random.Generator) -> tuple[np.ndarray, tuple[Pull, ...]]:
+    weights, pulls = random_expression(rng) * np.float32(rng.random() < 0.5), []
+    for name, (chance, most) in _VIVID.items():
+        if rng.random() > chance:
+            continue
+        shapes = [EXPRESSIONS.index(shape) for shape in EXPRESSION_GROUPS[name]]
+        shapes = [rng.choice(shapes)] if rng.random() < _VIVID_ONE_SIDED_SHARE else shapes
+        weights[shapes] = most * rng.uniform(0.15, 1) * rng.uniform(0.85, 1, len(shapes))
+        if name in _FREEHAND and rng.random() < _FREEHAND_SHARE:
+            gains = rng.uniform((-0.3, 1, -0.3), (1.2, 1, 1.2))
+            pulls += [Pull(shape, gains, rng.uniform(8, 20)) for shape in shapes]
+    return weights, tuple(pulls)

@@ -43,7 +43,7 @@ def face_losses(estimate: Estimate, batch: Batch, axis_error: Tensor) -> dict[st
         (1, cross_entropy(estimate.visible_logit, batch["visible"], reduction="none")),
         (5, (estimate.log_size - batch["log_size"]).abs()),
         (0.05, (estimate.origin - batch["origin"]).norm(dim=-1)),
-        (20, (expression - batch["expression"]) ** 2),
+        (70, (expression - batch["expression"]) ** 2),
     )
     loss = sum(weight * on_faces(batch, values) for weight, values in weighted)
     return {

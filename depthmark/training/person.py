@@ -9,6 +9,7 @@ from depthmark.geometry import rigid_transform, rotation_from_angles
 from depthmark.models.spec import LANDMARKS
 from depthmark.training import props
 from depthmark.training.canvas import Canvas, Material
+from depthmark.training.expressions import Pull
 from depthmark.training.head_model import HeadModel
 from depthmark.training.outline import cheek_lines
 
@@ -24,6 +25,7 @@ class Placement:
     size: float
     expression: np.ndarray
     paints: np.ndarray | None = None  # (V, N), for `Canvas.paint`
+    pulls: tuple[Pull, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,7 @@ class PersonRenderer:
         """
         vertices = self._identity(rng, placement.size)
         at_rest = vertices[:LANDMARKS].copy()
-        active = np.flatnonzero(placement.expression)
-        vertices += (placement.expression[active] @ self.model.expression[active]).reshape(-1, 3)
+        vertices += self._movement_mm(placement)
         landmarks, cheeks = vertices[:LANDMARKS].astype(float), vertices[self.cheeks]
 
         scaled = placement.rotation * placement.size
@@ -105,6 +106,17 @@ class PersonRenderer:
             expression=placement.expression,
             cheeks_mm=cheeks @ scaled.T + pose[:3, 3],
         )
+
+    def _movement_mm(self, placement: Placement) -> np.ndarray:
+        weights, pulled_mm = placement.expression.copy(), np.float32(0)
+        for shape, gains, radius_mm in placement.pulls:
+            moves_mm = self.model.expression[shape].reshape(-1, 3)[:LANDMARKS] * weights[shape]
+            lead = np.linalg.norm(moves_mm, axis=1).argmax()
+            squares = ((self.model.neutral - self.model.neutral[lead]) ** 2).sum(axis=1)
+            reach = np.exp(squares / (-2 * radius_mm**2)) * ~self.model.is_teeth
+            pulled_mm, weights[shape] = pulled_mm + np.outer(reach, moves_mm[lead] * gains), 0
+        active = np.flatnonzero(weights)
+        return (weights[active] @ self.model.expression[active]).reshape(-1, 3) + pulled_mm
 
     def _identity(self, rng: Generator, size: float) -> np.ndarray:
         weights = rng.normal(0, rng.uniform(0.8, 1.25), len(self.model.identity))

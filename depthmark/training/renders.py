@@ -63,7 +63,7 @@ def render_window(people: PersonRenderer, rng: Generator) -> np.ndarray:
         side_px = min(_WINDOW_PX, int(320 * size * focal_px / distance_mm))
         canvas = _canvas_around(centre_mm, focal_px, side_px, rng.normal(0.5, 0.015, 2))
         if present:
-            placement = scene.random_placement(rng, centre_mm, size)
+            placement = scene.training_placement(rng, centre_mm, size)
             truth = scene.draw_face_scene(canvas, people, rng, placement)[0]
         else:
             scene.draw_decoy_scene(canvas, people, rng, centre_mm)

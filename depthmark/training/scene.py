@@ -1,5 +1,7 @@
 """Random scenes: a person or a decoy, with hands, clutter, walls and bystanders."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.random import Generator
 
@@ -7,10 +9,11 @@ from depthmark.engine.crop import CAMERA_DOWN, frame_along
 from depthmark.geometry import rigid_transform, rotation_from_angles
 from depthmark.training import props
 from depthmark.training.canvas import Canvas
-from depthmark.training.expressions import random_expression
+from depthmark.training.expressions import random_expression, vivid_expression
 from depthmark.training.person import PersonRenderer, Placement, Truth
 
 MIN_VISIBLE_POINTS = 12  # with fewer in sight, a face is neither a positive nor a negative
+VIVID_SHARE = 0.45
 _LIMITS_DEG = np.array([90, 45, 35])  # yaw, pitch, roll
 
 
@@ -44,6 +47,15 @@ def random_placement(
         angles_deg[0] = rng.uniform(130, 230)
     rotation = facing_camera(centre_mm) @ rotation_from_angles(*angles_deg)
     return Placement(centre_mm, rotation, size, random_expression(rng))
+
+
+def training_placement(rng: Generator, centre_mm: np.ndarray, size: float) -> Placement:
+    """The yardsticks' heads keep `random_placement`, so that their sets stay as they are."""
+    placement = random_placement(rng, centre_mm, size)
+    if rng.random() > VIVID_SHARE:
+        return placement
+    expression, pulls = vivid_expression(rng)
+    return replace(placement, expression=expression, pulls=pulls)
 
 
 def draw_face_scene(

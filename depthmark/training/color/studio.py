@@ -103,7 +103,7 @@ class Studio:
     def _render(self, photo: int, skin: np.ndarray, rng: Generator) -> np.ndarray:
         while True:
             canvas, centre_mm = self._stage(rng)
-            placement = scene.random_placement(rng, centre_mm, 1.0)
+            placement = scene.training_placement(rng, centre_mm, 1.0)
             if rng.random() < 0.15:
                 placement.expression[_BLINKS] = rng.uniform(0.8, 1.05)
             placement = replace(placement, paints=self._paints(photo))
