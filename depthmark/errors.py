@@ -20,3 +20,12 @@ def blaming(subject: object, *causes: type[Exception], as_: str = "") -> Iterato
     except causes as error:
         detail = " ".join(str(error).split())[:300] or type(error).__name__
         raise DepthmarkError(f"{subject}: {as_} ({detail})") from error
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Around the imports that only an extra brings."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise DepthmarkError(f"{purpose} needs {error.name}: install the [{extra}] extra") from None

@@ -1,10 +1,12 @@
 """What the tracker reports. Left and right are the subject's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 import numpy as np
 
 from depthmark.geometry import angles_from_rotation
+from depthmark.names import GROUPS, POINT_NAMES
 
 
 @dataclass(eq=False)
@@ -29,7 +31,7 @@ class Pose:
 
 @dataclass(eq=False)
 class Face:
-    """Points are in iBUG order. Without depth, those in mm and their sigma are None."""
+    """Points are in the order of `names`. Without depth, those in mm and their sigma are None."""
 
     id: int  # stable while the face is tracked, and never reused in a run
     score: float  # 0 to 1
@@ -40,7 +42,25 @@ class Face:
     sigma_mm: np.ndarray | None  # (68,), the standard deviation along each axis
     visible: np.ndarray  # (68,) bool
     pose: Pose
-    blendshapes: dict[str, float]  # ARKit name to weight
+    blendshapes: dict[str, float]  # ARKit name to weight, for those whose points are in sight
+    distances_mm: dict[str, float] = field(default_factory=dict)  # likewise, and only with depth
+    names: tuple[str, ...] = POINT_NAMES  # iBUG's 68, or the scheme of fine-tuned weights
+
+    def index(self, name: str) -> int | slice:
+        """Where a point or a group is in each of the arrays."""
+        if name in self.names:
+            return self.names.index(name)
+        groups = GROUPS if self.names == POINT_NAMES else {}
+        if name not in groups:
+            similar = get_close_matches(str(name), [*self.names, *groups], n=1)
+            hint = f"did you mean {similar[0]}?" if similar else "see face.names"
+            raise KeyError(f"{name!r} names no point or group: {hint}")
+        return groups[name]
+
+    def __getitem__(self, name: str) -> np.ndarray | None:
+        """A point's (3,) or a group's (N, 3) of `points_mm`."""
+        index = self.index(name)
+        return None if self.points_mm is None else self.points_mm[index]
 
 
 @dataclass(eq=False)

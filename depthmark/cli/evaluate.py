@@ -10,11 +10,13 @@ import orjson
 from depthmark import __version__
 from depthmark.cli.console import say
 from depthmark.cli.jobs import Batch, plan, run_batch
-from depthmark.cli.output import check_free
+from depthmark.cli.output import write_all
 from depthmark.evaluation import metrics, report
 from depthmark.evaluation.datasets import biwi, own, photos, scans
 from depthmark.evaluation.datasets.case import Dataset
+from depthmark.evaluation.datasets.splits import for_scheme
 from depthmark.evaluation.predictions import predict
+from depthmark.models.scheme import read_scheme
 from depthmark.models.weight_files import route_folders, weights_hash
 from depthmark.text import printable
 
@@ -34,6 +36,31 @@ DATASETS: dict[str, Callable[[Path], Dataset]] = {
 }
 
 
+def dataset_name(typed: str) -> str | None:
+    return {name.replace("-", ""): name for name in DATASETS}.get(typed.lower().replace("-", ""))
+
+
+def read_dataset(name: str, folder: Path, any_scheme: bool) -> Dataset:
+    return own.own(folder, any_scheme) if DATASETS[name] is own.own else DATASETS[name](folder)
+
+
+def score_dataset(
+    dataset: Dataset, out: Path, overwrite: bool, weights: Path | None, **where: Any
+) -> tuple[list[metrics.Scored], list[str], str]:
+    """Also the names of the files that could not be read, and the weights' hash."""
+    route = "color" if dataset.kind == "photo" else "depth"
+    digest = weights_hash(route_folders(weights, route))
+    work = partial(predict, dataset.kind, weights)
+    batch = Batch(work, (".json",), digest, out / "predictions", overwrite)
+    jobs = plan([case.path for case in dataset.cases])
+    finished = set(run_batch(batch, jobs, **where))
+    scored = []
+    for job, case in zip(jobs, dataset.cases, strict=True):
+        faces = orjson.loads(batch.output(job, ".json").read_bytes()) if job in finished else []
+        scored.append(metrics.score_case(printable(job.name), case, faces, dataset.kind == "photo"))
+    return scored, [printable(job.name) for job in jobs if job not in finished], digest
+
+
 def evaluate_dataset(
     name: str,
     folder: Path,
@@ -44,19 +71,11 @@ def evaluate_dataset(
     **where: Any,
 ) -> int:
     """The number of files that could not be read."""
-    dataset = DATASETS[name](folder)
-    route = "color" if dataset.kind == "photo" else "depth"
-    digest = weights_hash(route_folders(weights, route))
-    work = partial(predict, dataset.kind, weights)
-    batch = Batch(work, (".json",), digest, out / "predictions", overwrite)
-    jobs = plan([case.path for case in dataset.cases], lambda folder: [folder])
-    finished = set(run_batch(batch, jobs, **where))
-
-    scored = []
-    for job, case in zip(jobs, dataset.cases, strict=True):
-        faces = orjson.loads(batch.output(job, ".json").read_bytes()) if job in finished else []
-        scored.append(metrics.score_case(printable(job.name), case, faces, dataset.kind == "photo"))
-    unreadable = [printable(job.name) for job in jobs if job not in finished]
+    scheme = read_scheme(route_folders(weights))
+    dataset = read_dataset(name, folder, any_scheme=bool(scheme))
+    if scheme and dataset.kind != "biwi":
+        dataset = for_scheme(dataset, scheme)
+    scored, unreadable, digest = score_dataset(dataset, out, overwrite, weights, **where)
     about = {
         "version": RESULTS_FORMAT,
         "dataset": name,
@@ -71,11 +90,6 @@ def evaluate_dataset(
         out / "results.json": orjson.dumps(results, option=orjson.OPT_INDENT_2),
         out / "report.html": report.page(results, worst, pictures).encode(),
     }
-    for path, content in contents.items():
-        if path.is_file() and path.read_bytes() != content:
-            check_free(path, overwrite)
-    out.mkdir(parents=True, exist_ok=True)
-    for path, content in contents.items():
-        path.write_bytes(content)
+    write_all(contents, overwrite)
     say(printable(f"The report is {out / 'report.html'}"))
     return len(unreadable)

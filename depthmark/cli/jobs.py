@@ -8,11 +8,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing import active_children, get_context
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 import orjson
 from tqdm import tqdm
 
@@ -20,22 +20,27 @@ from depthmark import __version__
 from depthmark.cli.console import say
 from depthmark.cli.output import check_free
 from depthmark.cli.supervisor import await_parent
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, blaming, needing
 from depthmark.text import one_line
 
 _RECORDS = ".depthmark"
 _CLUSTER_TIMEOUT_S = 10
 
-# From an input and its name in the tree: each output's suffix, and its content in pieces.
-Work = Callable[[Path, str], Iterable[tuple[str, Iterable[bytes]]]]
+# From an input, its name in the tree and what its job is given: each output's suffix, and its
+# content in pieces.
+Work = Callable[..., Iterable[tuple[str, Iterable[bytes]]]]
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     path: Path
     name: str  # below the folder that all the inputs share
+    given: tuple[np.ndarray, ...] = field(default=(), compare=False)  # such as its labels
 
 
-def plan(arguments: list[Path], expand: Callable[[Path], Iterable[Path]]) -> list[Job]:
+def plan(
+    arguments: list[Path], expand: Callable[[Path], Iterable[Path]] = lambda folder: [folder]
+) -> list[Job]:
     """`expand` lists the inputs in a folder. A name keeps its suffix, so that none collide."""
     arguments = [Path(os.path.abspath(path.expanduser())) for path in arguments]  # noqa: PTH100
     found = [each for path in arguments for each in (expand(path) if path.is_dir() else [path])]
@@ -64,7 +69,8 @@ class Batch:
         record = self.out / _RECORDS / (job.name + self.suffixes[0])
         outputs = [self.output(job, suffix) for suffix in self.suffixes]
         with blaming(job.path):
-            key = _digest([job.path], f"{__version__} {self.recipe}")
+            given = "".join(array.tobytes().hex() for array in job.given)
+            key = _digest([job.path], f"{__version__} {self.recipe}{given}")
         earlier = _read_record(record)
         if earlier == {"key": key, "outputs": _digest_if_there(outputs)}:
             return False
@@ -73,7 +79,7 @@ class Batch:
                 check_free(path, self.overwrite)
         unfinished = []
         try:
-            for suffix, pieces in self.work(job.path, job.name):
+            for suffix, pieces in self.work(job.path, job.name, *job.given):
                 unfinished.append(record.with_name(f"{record.name}{suffix}.part"))
                 _write(unfinished[-1], pieces)
             _write(record, [orjson.dumps({"key": key, "outputs": "unfinished"})])
@@ -185,10 +191,8 @@ def _processes(count: int) -> Iterator[Executor]:
 
 @contextmanager
 def _cluster(address: str) -> Iterator[Executor]:
-    try:
+    with needing("cluster", "--cluster"):
         from distributed import Client
-    except ModuleNotFoundError:
-        raise DepthmarkError("--cluster needs Dask: install the [cluster] extra") from None
     with blaming(address, ValueError, as_="not a Dask scheduler's address"):
         client = Client(address, timeout=_CLUSTER_TIMEOUT_S)
     with client:

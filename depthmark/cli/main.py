@@ -12,7 +12,7 @@ from depthmark import __version__
 from depthmark.cli import options as o
 from depthmark.cli.console import BAD_INPUT, fail, reporting_errors, start_logging
 from depthmark.endpoints import DEFAULT_PUBLISH
-from depthmark.errors import DepthmarkError
+from depthmark.errors import DepthmarkError, needing
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -215,9 +215,12 @@ def make_keys(
 def train(
     data: Annotated[
         list[str],
-        Argument(metavar="[color] DIR", help="ICT-FaceKit for depth, or 300-W after `color`."),
+        Argument(metavar="[NAME] DIR", help="ICT-FaceKit; 300-W after `color`; or labelled data."),
     ],
     out: Annotated[Path, Option(help="The run's folder. A run that is there is resumed.")],
+    finetune: Annotated[
+        bool, Option("--finetune", help="Learn the points of DIR/labels.csv, or of a named set.")
+    ] = False,
     head_model: Annotated[Path | None, Option(help="For color: ICT-FaceKit.")] = None,
     backgrounds: Annotated[Path | None, Option(help="For color: photos without faces.")] = None,
     only: Annotated[Literal["landmarker", "detector"] | None, Option(help="For depth.")] = None,
@@ -229,30 +232,36 @@ def train(
     threads: Annotated[int, Option(min=1)] = min(os.cpu_count() or 1, 8),
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Train the depth networks on rendered heads, or the colour route on 300-W."""
-    try:
+    """Train the depth networks on rendered heads, the colour route on 300-W, or your own points."""
+    with needing("train", "training"):
+        from depthmark.cli.finetune import run_finetune
         from depthmark.training.color.train import train_color
         from depthmark.training.run import Run
         from depthmark.training.train import FULL_SIZE, train_depth
-    except ModuleNotFoundError as error:
-        raise DepthmarkError(f"training needs {error.name}: install the [train] extra") from None
 
     run = Run(out, seed, renders, steps, threads, overwrite, device)
+    failed = 0
     match data:
-        case ["color", photos] if head_model and backgrounds and not only:
+        case [*name, folder] if (
+            finetune and len(name) < 2 and not (head_model or backgrounds or only)
+        ):
+            failed = run_finetune(run, name[0] if name else "own", Path(folder))
+        case ["color", photos] if head_model and backgrounds and not (only or finetune):
             train_color(run, Path(photos), head_model, backgrounds)
-        case [model] if model != "color" and not (head_model or backgrounds):
+        case [model] if model != "color" and not (head_model or backgrounds or finetune):
             train_depth(run, Path(model), [only] if only else list(FULL_SIZE), fusion)
         case _:
             raise DepthmarkError(
-                "give either `train ICT-FaceKit`, or "
+                "give either `train ICT-FaceKit`, `train --finetune [NAME] DIR`, or "
                 "`train color 300W --head-model ICT-FaceKit --backgrounds PHOTOS`"
             )
     print(f"Use them with --weights {run.weights}")
+    raise SystemExit(BAD_INPUT if failed else 0)
 
 
 @app.command()
 def evaluate(
+    context: Context,
     name: Annotated[str, Argument(help="A data set (docs/datasets.md), or a yardstick.")],
     folder: Annotated[Path, Argument(metavar="DIR", help="The data set, or the head model.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="For a data set's report.")] = None,
@@ -262,23 +271,39 @@ def evaluate(
     cluster: o.Cluster = None,
     backgrounds: Annotated[Path | None, Option(help="For scenes: photos without faces.")] = None,
     weights: o.Weights = None,
+    baseline: Annotated[
+        Literal["wang", "gao"] | None, Option(help="Train and score a paper's own recipe.")
+    ] = None,
+    maps: Annotated[str | None, Option(help="Wang: some of the maps, like range,normal_x.")] = None,
+    backbone: Annotated[str | None, Option(help="Wang: a timm model, hog, lbp or sift.")] = None,
+    start: Annotated[
+        Literal["global", "mean"] | None, Option(help="Wang: its first shape.")
+    ] = None,
+    input_px: Annotated[int | None, Option(min=32, max=512, help="Wang: 224 by default.")] = None,
+    augment: Annotated[int | None, Option(min=1, max=6, help="Wang: views of a scan, 6.")] = None,
+    heads: Annotated[int | None, Option(min=3, help="Wang: how many to render, 300.")] = None,
+    layers: Annotated[str | None, Option(help="Gao: depths to compare, 1,3,6,12.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Gao: for each network, 1500.")] = None,
 ) -> None:
     """Write a report on a data set, or print a yardstick's figures as JSON."""
-    from depthmark.cli.evaluate import DATASETS, evaluate_dataset
+    from depthmark.cli.baselines import OPTIONS, run_baseline
+    from depthmark.cli.evaluate import DATASETS, dataset_name, evaluate_dataset
     from depthmark.cli.output import print_figures
     from depthmark.evaluation.yardsticks import NAMES, evaluate
 
-    dataset = {known.replace("-", ""): known for known in DATASETS}.get(
-        name.lower().replace("-", "")
-    )
+    dataset, where = dataset_name(name), {"workers": workers, "cluster": cluster}
+    options = {key: value for key, value in context.params.items() if key in OPTIONS and value}
+    if baseline or options:
+        if not (baseline and out) or weights or with_images:
+            raise DepthmarkError(
+                "a paper's recipe needs --baseline and --out, and no --weights or --with-images"
+            )
+        run_baseline(baseline, dataset or name, folder, out.absolute(), overwrite, options, **where)
+        return
     if dataset and out:
-        options: dict[str, Any] = {
-            "weights": weights and weights.absolute(),
-            "workers": workers,
-            "cluster": cluster,
-        }
+        weights = weights and weights.absolute()
         failed = evaluate_dataset(
-            dataset, folder, out.absolute(), overwrite, with_images, **options
+            dataset, folder, out.absolute(), overwrite, with_images, weights, **where
         )
         raise SystemExit(BAD_INPUT if failed else 0)
     if out or name not in NAMES:

@@ -51,10 +51,24 @@ def write_json_lines(results: Iterable[Result], path: Path | None, overwrite: bo
             result = next(results, None)
 
 
+def write_all(contents: dict[Path, bytes], overwrite: bool) -> None:
+    """None is written if any would replace a different file."""
+    for path, content in contents.items():
+        if path.is_file() and path.read_bytes() != content:
+            check_free(path, overwrite)
+    for path, content in contents.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
 def print_figures(figures: dict[str, Any]) -> None:
+    print(figures_json(figures).decode(), end="")
+
+
+def figures_json(figures: dict[str, Any]) -> bytes:
     def rounded(value: Any) -> Any:
         if isinstance(value, dict):
             return {name: rounded(item) for name, item in value.items()}
         return round(float(value), 3) if isinstance(value, float | np.floating) else value
 
-    print(orjson.dumps(rounded(figures), option=_JSON_LINE | orjson.OPT_INDENT_2).decode(), end="")
+    return orjson.dumps(rounded(figures), option=_JSON_LINE | orjson.OPT_INDENT_2)

@@ -3,36 +3,38 @@
 import numba
 import numpy as np
 
+from depthmark.engine.blendshapes import to_blendshapes
 from depthmark.engine.crop import dot
 from depthmark.engine.lens import Lens, to_pixels
 from depthmark.engine.route import Measurement
 from depthmark.face import Face, Pose
-from depthmark.models.spec import EXPRESSIONS
+from depthmark.models.scheme import Scheme
+from depthmark.names import DISTANCES, POINT_NAMES
 
-# The network's outputs that follow the truth on validation renders (correlation over 0.45).
-BLENDSHAPES = (
-    "eyeBlinkLeft", "eyeBlinkRight", "jawForward", "jawOpen", "mouthFunnel", "mouthPucker",
-    "mouthSmileLeft", "mouthSmileRight", "mouthUpperUpLeft", "mouthUpperUpRight",
-)  # fmt: skip
-_OBSERVED = np.array([EXPRESSIONS.index(name) for name in BLENDSHAPES])
+_SPANS = np.array(list(DISTANCES.values()))
 
 
-def make_face(face_id: int, measurement: Measurement, lens: Lens) -> Face:
-    weights = to_blendshapes(measurement.expression).tolist()
-    is_metric = measurement.basis != "color"
+def make_face(face_id: int, measured: Measurement, lens: Lens, scheme: Scheme | None) -> Face:
+    points_mm, sigma_mm, visible = measured.points_mm, measured.sigma_mm, measured.visible
+    is_metric, pose = measured.basis != "color", measured.pose
+    lengths_mm = _lengths_mm(points_mm, visible).tolist() if is_metric else ()
+    blendshapes = to_blendshapes(measured.expression, visible, measured.basis != "depth")
+    if scheme:
+        points_mm = scheme.place(points_mm, pose[:3, :3] * measured.next_view.size)
+        sigma_mm, visible = sigma_mm[scheme.nearest] * scheme.sigma_gain, visible[scheme.nearest]
     return Face(
         id=face_id,
-        score=measurement.score,
-        route="fused" if measurement.basis == "ranged" else measurement.basis,
-        points_mm=measurement.points_mm.astype(np.float32) if is_metric else None,
-        points_px=to_pixels(measurement.points_mm, lens.from_depth, lens.K, lens.distortion),
-        points_head_mm=_to_head(measurement.points_mm, measurement.pose) if is_metric else None,
-        sigma_mm=np.hypot(measurement.sigma_mm, np.float32(measurement.range_sigma_mm))
-        if is_metric
-        else None,
-        visible=measurement.visible,
-        pose=Pose.from_matrix(measurement.pose.copy(), assumed=not is_metric),
-        blendshapes=dict(zip(BLENDSHAPES, weights, strict=False)),
+        score=measured.score,
+        route="fused" if measured.basis == "ranged" else measured.basis,
+        points_mm=points_mm.astype(np.float32) if is_metric else None,
+        points_px=to_pixels(points_mm, lens.from_depth, lens.K, lens.distortion),
+        points_head_mm=_to_head(points_mm, pose) if is_metric else None,
+        sigma_mm=np.hypot(sigma_mm, np.float32(measured.range_sigma_mm)) if is_metric else None,
+        visible=visible,
+        pose=Pose.from_matrix(pose.copy(), assumed=not is_metric),
+        blendshapes=blendshapes,
+        distances_mm={name: mm for name, mm in zip(DISTANCES, lengths_mm, strict=False) if mm >= 0},
+        names=scheme.names if scheme else POINT_NAMES,
     )
 
 
@@ -47,6 +49,11 @@ def _to_head(points_mm: np.ndarray, pose: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(cache=True)
-def to_blendshapes(expression: np.ndarray) -> np.ndarray:
-    """Weights in the order of `EXPRESSIONS` -> those of `BLENDSHAPES`, from 0 to 1."""
-    return np.minimum(np.maximum(expression[_OBSERVED], 0), 1)
+def _lengths_mm(points_mm: np.ndarray, visible: np.ndarray) -> np.ndarray:
+    """Of `DISTANCES`, with -1 for one that has a hidden point."""
+    lengths_mm = np.full(len(_SPANS), -1, np.float32)
+    for n, (a, b, c, d) in enumerate(_SPANS):
+        if visible[a] and visible[b] and visible[c] and visible[d]:
+            twice_mm = points_mm[a] + points_mm[b] - points_mm[c] - points_mm[d]
+            lengths_mm[n] = np.sqrt(dot(twice_mm, twice_mm)) / 2
+    return lengths_mm

@@ -18,6 +18,7 @@ from depthmark.engine.warm_up import warm_up
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
+from depthmark.models.scheme import read_scheme
 from depthmark.models.weight_files import route_folders, weights_hash
 
 _Waiting = dict[str, tuple[Tracks, Moment]]  # by source
@@ -54,6 +55,7 @@ class Tracker:
             weights=weights,
         )
         folders = route_folders(settings.weights, settings.mode)
+        self._scheme = read_scheme(folders)
         chosen_backend, self._observer = start_on(
             settings.backend,
             lambda chosen: Observer(folders, chosen.load, settings.refine, without),
@@ -107,7 +109,7 @@ class Tracker:
                 track.reported = smooth(track.reported, track.latest, now.elapsed_s)
             else:
                 track.reported = track.latest
-            faces.append(make_face(track.id, track.reported, now.lens))
+            faces.append(make_face(track.id, track.reported, now.lens, self._scheme))
         return Result(self.run_id, source, now.frame_index, now.timestamp_ns, now.time_s, faces)
 
     def _camera(self, source: str) -> tuple[Intake, Tracks]:

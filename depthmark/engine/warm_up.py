@@ -45,4 +45,4 @@ def warm_up(observer: Observer) -> Task[None]:
             place_in_depth(face, SAME_PLACE, wall)
             fuse(faces[0], face, image, observer.color.offsets_mm)
     for face in faces:
-        make_face(0, smooth(face, face.moved(SAME_PLACE, 1.1), 0.1), lens)
+        make_face(0, smooth(face, face.moved(SAME_PLACE, 1.1), 0.1), lens, None)

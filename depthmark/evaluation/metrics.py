@@ -49,7 +49,7 @@ def score_case(name: str, case: Case, faces: list[dict[str, Any]], is_photo: boo
     return best
 
 
-def _summary(values: list[float], dataset: Dataset) -> dict[str, Any]:
+def summary(values: list[float], dataset: Dataset) -> dict[str, Any]:
     errors = np.array(values)
     found = errors[np.isfinite(errors)]
     return {
@@ -79,10 +79,10 @@ def results(dataset: Dataset, scored: list[Scored]) -> dict[str, Any]:
         "split": dataset.split,
         "error": dataset.error,
         "auc_limit": dataset.auc_limit,
-        "overall": {name: _summary(errors, dataset) for name, errors in overall.items()},
-        "by_point": {name: _summary(errors, dataset) for name, errors in by_point.items()},
+        "overall": {name: summary(errors, dataset) for name, errors in overall.items()},
+        "by_point": {name: summary(errors, dataset) for name, errors in by_point.items()},
         "by_group": {
-            group: {value: _summary(values[value], dataset) for value in sorted(values)}
+            group: {value: summary(values[value], dataset) for value in sorted(values)}
             for group, values in by_group.items()
         },
         "curves": {"error": limits.tolist()}

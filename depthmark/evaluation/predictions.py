@@ -13,6 +13,7 @@ from depthmark.engine.tracker import Tracker
 from depthmark.evaluation.datasets.biwi import read_frame
 from depthmark.evaluation.datasets.case import Kind
 from depthmark.evaluation.datasets.scans import texas_grid
+from depthmark.face import Face
 from depthmark.frame import Frame
 from depthmark.scans.landmarks import landmark_surface
 from depthmark.scans.range_images import grid_mesh
@@ -32,16 +33,20 @@ def _tracker(mode: str, weights: Path | None) -> Tracker:
     return Tracker(mode, "onnx", _MOST_FACES, smooth=False, weights=weights)
 
 
+def faces_in(still: Frame, mode: str, weights: Path | None) -> list[Face]:
+    tracker = _tracker(mode, weights)
+    tracker.reset()
+    return tracker.process(still).faces
+
+
 def predict(
     kind: Kind, weights: Path | None, path: Path, _name: str
 ) -> list[tuple[str, list[bytes]]]:
     """The faces that it finds, as JSON."""
     faces: list[dict[str, Any]] = []
     if kind in ("photo", "biwi"):
-        tracker = _tracker("color" if kind == "photo" else "depth", weights)
-        tracker.reset()
         frame = Frame(color=read_image(path)) if kind == "photo" else read_frame(path)
-        for face in tracker.process(frame).faces:
+        for face in faces_in(frame, "color" if kind == "photo" else "depth", weights):
             faces.append({"points": face.points_px, "rotation": face.pose.matrix[:3, :3].copy()})
     else:
         with suppress(NoFaceError):

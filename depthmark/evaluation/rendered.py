@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from depthmark.engine.report import BLENDSHAPES, to_blendshapes
+from depthmark.engine.blendshapes import ALL_VISIBLE, to_blendshapes
 from depthmark.engine.tracker import Tracker
 from depthmark.evaluation.stills import NewTracker, both_stages, distances, find, in_mm, mean
 from depthmark.face import Face
@@ -129,9 +129,15 @@ def score_response(frames: Iterator[Render], new_tracker: NewTracker) -> dict[st
     for name, (a, b) in _SPANS.items():
         true_mm, measured_mm = distances(pairs[:, :, a], pairs[:, :, b]).T
         figures[f"{name}_slope"] = float(np.polyfit(true_mm, measured_mm, 1)[0])
-    true_weights = np.array([to_blendshapes(truth.expression) for _, truth in found]).T
-    figures["blendshape_correlation"] = {
-        name: np.corrcoef(weights, [face.blendshapes[name] for face, _ in found])[0, 1]
-        for name, weights in zip(BLENDSHAPES, true_weights, strict=True)
-    }
-    return figures
+    return figures | {"blendshape_correlation": blendshape_correlations(found)}
+
+
+def blendshape_correlations(found: list[tuple[Face, Truth]]) -> dict[str, float]:
+    """Of each weight with the truth, over the faces for which it is reported."""
+    pairs = defaultdict(list)
+    for face, truth in found:
+        true_weights = to_blendshapes(truth.expression, ALL_VISIBLE, has_image=True)
+        for name, weight in face.blendshapes.items():
+            pairs[name].append((weight, true_weights[name]))
+    varied = {name: np.array(each).T for name, each in sorted(pairs.items())}
+    return {name: np.corrcoef(each)[0, 1] for name, each in varied.items() if each.std(1).all()}

@@ -119,7 +119,8 @@ def page(results: dict[str, Any], worst: list[Scored], pictures: dict[str, bytes
             ],
         ),
         "<p>Means leave misses out. Shares and AUC count them as failures. Points have iBUG's "
-        "numbers, and one marked ≈ is defined otherwise in this set, so it is in no total.</p>",
+        "numbers, or with fine-tuned weights their own. One marked ≈ is defined otherwise in this "
+        "set, so it is in no total.</p>",
         _summaries("Over", results["overall"], auc_limit),
         _chart(results["curves"], results["error"]),
     ]

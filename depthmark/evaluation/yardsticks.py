@@ -1,14 +1,17 @@
 """The accuracy yardsticks by name. Each goes through the public API, from the whole frame."""
 
+import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
 from depthmark.evaluation import clips, kinect, photos, rendered, scans
 from depthmark.evaluation.stills import NewTracker
+from depthmark.models.weight_files import ROUTE_FILES, route_folders
 
 _YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
     "synthetic": rendered.synthetic,
@@ -25,6 +28,13 @@ NAMES = (*_YARDSTICKS, "scenes", "scans", "meshes")
 def evaluate(
     name: str, folder: Path, backgrounds: Path | None, weights: Path | None
 ) -> dict[str, Any]:
+    folders = route_folders(weights)
+    if folders.pop("scheme", None):  # the yardsticks are of the 68 points that underlie it
+        with TemporaryDirectory() as networks:
+            for route, its_folder in folders.items():
+                for file in ROUTE_FILES[route]:
+                    shutil.copy(its_folder / file, networks)
+            return evaluate(name, folder, backgrounds, Path(networks))
     new_tracker = partial(Tracker, mode="depth", smooth=False, weights=weights)
     if (name == "scenes") != (backgrounds is not None):
         raise DepthmarkError("scenes, and only scenes, needs --backgrounds: photos without faces")

@@ -1,4 +1,4 @@
-"""68 landmarks on a 3D scan."""
+"""The landmarks on a 3D scan."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +14,9 @@ from depthmark.engine.depth_route import DepthRoute
 from depthmark.engine.route import ONE_PASS
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import project, rotation_from_angles
+from depthmark.models.scheme import Scheme, read_scheme
 from depthmark.models.weight_files import route_folders
+from depthmark.names import POINT_NAMES
 from depthmark.scans.search import VIEW_PX, NoFaceError, find_head
 from depthmark.scans.surface import Surface, read_surface
 from depthmark.scans.views import CAMERA_MM, Head, around, render, transformed
@@ -31,19 +33,21 @@ _BLEND_MM = 0.5  # hides the pixels' grid
 
 @dataclass(eq=False)
 class Scan:
-    """Points are in iBUG order, and lengths in the file's own units and axes."""
+    """Lengths are in the file's own units and axes."""
 
     points: np.ndarray  # (68, 3), on the surface unless `over_hole`
     sigma: np.ndarray  # (68,), the standard deviation along each axis
     over_hole: np.ndarray  # (68,) bool: the scan has no surface there, so the point is inferred
     doubt_mm: float  # the mean sigma on a head of average size, so comparable between scans
     head: Head
+    names: tuple[str, ...] = POINT_NAMES  # iBUG's 68, or the scheme of fine-tuned weights
 
 
 @lru_cache(1)
-def _depth_route(weights: Path | None) -> DepthRoute:
-    folder = route_folders(weights)["depth"]
-    return DepthRoute(lambda name: ONNX.load(folder / name), refine=True)
+def load_route(weights: Path | None) -> tuple[DepthRoute, Scheme | None]:
+    folders = route_folders(weights)
+    route = DepthRoute(lambda name: ONNX.load(folders["depth"] / name), refine=True)
+    return route, read_scheme(folders)
 
 
 def landmark_scan(path: str | Path, *, weights: str | Path | None = None) -> Scan:
@@ -61,15 +65,20 @@ def landmark_file(path: Path, weights: Path | None) -> tuple[Scan, Surface]:
 
 
 def landmark_surface(surface: Surface, weights: Path | None = None) -> Scan:
-    route = _depth_route(weights)
+    route, scheme = load_route(weights)
     head = finish(find_head(route, surface))
     surface = around(surface, head)
     views = finish(together([_measure(route, surface, head, turn) for turn in _MEASURING_TURNS]))
     points, sigmas_mm = map(np.array, zip(*views, strict=True))
     shares = sigmas_mm**-2 / (sigmas_mm**-2).sum(axis=0)
-    points, over_hole = _onto_surface((points * shares[..., None]).sum(axis=0), surface, head)
+    points = (points * shares[..., None]).sum(axis=0)
     sigma_mm = (sigmas_mm * shares).sum(axis=0)  # the views err alike, so it does not shrink
-    return Scan(points, sigma_mm / head.mm_per_unit, over_hole, float(sigma_mm.mean()), head)
+    doubt_mm, names = float(sigma_mm.mean()), POINT_NAMES
+    if scheme:
+        points = scheme.place(points, head.axes.T / head.mm_per_unit)
+        sigma_mm, names = sigma_mm[scheme.nearest] * scheme.sigma_gain, scheme.names
+    points, over_hole = _onto_surface(points, surface, head)
+    return Scan(points, sigma_mm / head.mm_per_unit, over_hole, doubt_mm, head, names)
 
 
 def _measure(

@@ -1,6 +1,7 @@
 """A scan's landmarks, as the files that other programs read."""
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 import cv2
@@ -8,7 +9,8 @@ import numpy as np
 import orjson
 
 from depthmark.geometry import project, rotation_from_angles
-from depthmark.models.spec import COMPONENTS, LANDMARKS
+from depthmark.models.spec import COMPONENTS
+from depthmark.names import POINT_NAMES
 from depthmark.scans.landmarks import Scan
 from depthmark.scans.surface import Surface
 from depthmark.scans.views import around, render, transformed
@@ -26,7 +28,15 @@ _ON_SURFACE_BGR, _OVER_HOLE_BGR = (40, 200, 0), (0, 0, 255)
 
 def scan_map(scan: Scan) -> dict[str, Any]:
     fields = {name: getattr(scan, name).tolist() for name in ("points", "sigma", "over_hole")}
-    return {"version": FORMAT, "doubt_mm": scan.doubt_mm, **fields}
+    own = {} if scan.names is POINT_NAMES else {"names": scan.names}
+    return {"version": FORMAT, "doubt_mm": scan.doubt_mm, **fields, **own}
+
+
+def _labels(scan: Scan) -> list[tuple[str, str]]:
+    """Each point's label, and its part of the face."""
+    if scan.names is POINT_NAMES:
+        return [(str(n), _PARTS[n]) for n in range(len(scan.names))]
+    return [(name, "") for name in scan.names]
 
 
 def as_json(values: dict[str, Any]) -> bytes:
@@ -34,19 +44,29 @@ def as_json(values: dict[str, Any]) -> bytes:
 
 
 def as_csv(scan: Scan) -> bytes:
-    rows = zip(scan.points.tolist(), scan.sigma.tolist(), scan.over_hole.tolist(), strict=True)
+    rows = zip(
+        _labels(scan),
+        scan.points.tolist(),
+        scan.sigma.tolist(),
+        scan.over_hole.tolist(),
+        strict=True,
+    )
     return csv_bytes(
         ["point", "part", "x", "y", "z", "sigma", "over_hole"],
-        ([n, _PARTS[n], *point, sigma, int(hole)] for n, (point, sigma, hole) in enumerate(rows)),
+        ([*labels, *point, sigma, int(hole)] for labels, point, sigma, hole in rows),
     )
 
 
 def as_markups(scan: Scan, file_header: bytes) -> bytes:
     """3D Slicer takes a model for LPS unless its header says RAS, and the points must agree."""
     points = [
-        {"label": str(n), "description": _PARTS[n] + ", over a hole" * hole, "position": point}
-        for n, (point, hole) in enumerate(
-            zip(scan.points.tolist(), scan.over_hole.tolist(), strict=True)
+        {
+            "label": label,
+            "description": ", ".join(filter(None, (part, "over a hole" * hole))),
+            "position": point,
+        }
+        for (label, part), point, hole in zip(
+            _labels(scan), scan.points.tolist(), scan.over_hole.tolist(), strict=True
         )
     ]
     system = "RAS" if b"SPACE=RAS" in file_header else "LPS"
@@ -82,16 +102,12 @@ def _least_certain_first(scans: Iterable[dict[str, Any]]) -> list[dict[str, Any]
     return sorted(scans, key=lambda scan: (-scan["doubt_mm"], scan["file"]))
 
 
-def as_table(scans: Iterable[dict[str, Any]]) -> bytes:
+def as_table(scans: list[dict[str, Any]]) -> bytes:
     """Of `scan_map`s, each with its `file`."""
-    header = [
-        "file",
-        "doubt_mm",
-        "over_hole",
-        *(f"{a}_{n}" for n in range(LANDMARKS) for a in "xyz"),
-    ]
+    names = scans[0].get("names", range(len(POINT_NAMES)))
+    header = ["file", "doubt_mm", "over_hole", *(f"{a}_{n}" for n in names for a in "xyz")]
     rows = (
-        [s["file"], s["doubt_mm"], " ".join(map(str, np.flatnonzero(s["over_hole"])))]
+        [s["file"], s["doubt_mm"], " ".join(map(str, compress(names, s["over_hole"])))]
         + np.ravel(s["points"]).tolist()
         for s in _least_certain_first(scans)
     )
@@ -102,5 +118,5 @@ def as_tps(scans: Iterable[dict[str, Any]]) -> bytes:
     lines = []
     for scan in _least_certain_first(scans):
         points = (" ".join(map(np.format_float_positional, point)) for point in scan["points"])
-        lines += [f"LM3={LANDMARKS}", *points, f"ID={one_line(scan['file'])}"]
+        lines += [f"LM3={len(scan['points'])}", *points, f"ID={one_line(scan['file'])}"]
     return "".join(f"{line}\n" for line in lines).encode()

@@ -13,7 +13,7 @@ from depthmark.models.spec import LANDMARKS
 from depthmark.scans.surface import Surface
 
 CAMERA_MM = 700.0
-_FIELD_MM = 260.0
+FIELD_MM = 260.0
 _HEAD_RADIUS_MM = 170.0
 _SAME_LAYER_MM = 7.0
 _CUBE_MM, _WIDEST_SPACING_MM = 14.0, 7.0
@@ -35,7 +35,7 @@ class Head(NamedTuple):
 
 
 def head_through(points: np.ndarray) -> Head:
-    """A rough one, for a picture. With only some landmarks, the file's y is taken for up."""
+    """A rough one, for a picture. Without iBUG's 68 points, the file's y is taken for up."""
     centre = points.mean(axis=0)
     forward = np.linalg.svd(points - centre)[2][2]
     if len(points) == LANDMARKS:
@@ -64,7 +64,7 @@ def around(surface: Surface, head: Head) -> Surface:
 
 def render(surface: Surface, to_camera: np.ndarray, side_px: int) -> Depth:
     middle_px = (side_px - 1) / 2
-    K = intrinsics(side_px * CAMERA_MM / _FIELD_MM, middle_px, middle_px)
+    K = intrinsics(side_px * CAMERA_MM / FIELD_MM, middle_px, middle_px)
     if len(surface.triangles):
         depth_mm = np.full((side_px, side_px), FAR_MM, np.float32)
         unused = np.zeros(depth_mm.shape, np.uint8), np.empty((side_px, side_px, 0), np.float32)
@@ -72,7 +72,7 @@ def render(surface: Surface, to_camera: np.ndarray, side_px: int) -> Depth:
     else:
         points_mm = transformed(surface.vertices, to_camera)
         points = np.c_[project(points_mm, K), points_mm[:, 2]]
-        depth_mm = splat(points, side_px, _spacings_mm(points_mm) * (side_px / _FIELD_MM))
+        depth_mm = splat(points, side_px, _spacings_mm(points_mm) * (side_px / FIELD_MM))
     depth_mm[depth_mm == FAR_MM] = 0
     return Depth(depth_mm, 1.0, K)
 

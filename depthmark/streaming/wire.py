@@ -11,6 +11,7 @@ import numpy as np
 from depthmark.errors import DepthmarkError, blaming
 from depthmark.face import Face, Pose, Result
 from depthmark.frame import FIELD_NDIM, IMAGE_FIELDS, Frame
+from depthmark.names import POINT_NAMES
 from depthmark.streaming.status import SourceStatus, Status
 
 VERSION = 1
@@ -24,12 +25,12 @@ _MAX_SOURCE_CHARACTERS = 255
 
 _IMAGE_DTYPES = ("|u1", "<u2", "<f4")
 _FRAME_VALUES = (*(name for name in FIELD_NDIM if name not in IMAGE_FIELDS), "source", "start_ns")
-_FACE_ARRAYS = {
-    "points_mm": ((68, 3), np.float32),
-    "points_px": ((68, 2), np.float32),
-    "points_head_mm": ((68, 3), np.float32),
-    "sigma_mm": ((68,), np.float32),
-    "visible": ((68,), np.bool_),
+FACE_ARRAYS = {  # for each point
+    "points_mm": ((3,), np.float32),
+    "points_px": ((2,), np.float32),
+    "points_head_mm": ((3,), np.float32),
+    "sigma_mm": ((), np.float32),
+    "visible": ((), np.bool_),
 }
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError)
 
@@ -47,6 +48,9 @@ class Delivery:
 def result_map(result: Result) -> dict[str, Any]:
     """As published, and as written to JSON Lines. Arrays are left for the encoder."""
     faces = [vars(face) | {"pose": vars(face.pose)} for face in result.faces]
+    for face in faces:
+        if face["names"] is POINT_NAMES:
+            del face["names"]
     return {"version": VERSION, **vars(result), "faces": faces}
 
 
@@ -85,17 +89,24 @@ def decode_result(data: bytes) -> tuple[Result, int]:
 
 
 def _decode_face(face: dict[str, Any]) -> Face:
+    names = tuple(map(str, face["names"])) if "names" in face else POINT_NAMES
     arrays: dict[str, Any] = {
         name: None
         if face[name] is None and name.endswith("_mm")
-        else np.array(face[name], dtype).reshape(shape)
-        for name, (shape, dtype) in _FACE_ARRAYS.items()
+        else np.array(face[name], dtype).reshape(len(names), *shape)
+        for name, (shape, dtype) in FACE_ARRAYS.items()
     }
     matrix = np.array(face["pose"]["matrix"], float).reshape(4, 4)
     pose = Pose.from_matrix(matrix, assumed=arrays["points_mm"] is None)
-    return Face(
-        **_typed(face, id=int, score=float, route=str, blendshapes=dict), **arrays, pose=pose
+    values = _typed(
+        {"distances_mm": {}} | face,
+        id=int,
+        score=float,
+        route=str,
+        blendshapes=dict,
+        distances_mm=dict,
     )
+    return Face(**values, **arrays, pose=pose, names=names)
 
 
 def encode_status(status: Status) -> bytes:

@@ -13,13 +13,14 @@ Kind = Literal["scan", "texas", "photo", "biwi"]  # how a file is landmarked
 
 
 class Point(NamedTuple):
-    ours: tuple[int, ...]  # it is the mean of these iBUG points
+    ours: tuple[int, ...]  # it is the mean of these points of ours
     is_approximate: bool = False  # defined otherwise, so scored apart
+    own_name: str = ""
 
     @property
     def name(self) -> str:
         numbers = f"{self.ours[0]}-{self.ours[-1]}" if len(self.ours) > 1 else str(self.ours[0])
-        return "≈" * self.is_approximate + numbers
+        return "≈" * self.is_approximate + (self.own_name or numbers)
 
 
 def scheme(exact: Mapping[Any, int], approximate: Mapping[Any, int] = {}) -> dict[Any, Point]:
@@ -38,6 +39,9 @@ class Case(NamedTuple):
     groups: dict[str, str]  # such as pose: yaw
     unit: float = 1.0  # of the error, in the labels' units
     rotation: np.ndarray | None = None
+    own: Mapping[str, np.ndarray] = {}  # every label, by the set's own name or number
+    person: str = ""
+    shared: frozenset[str] = frozenset()  # the names in `own` that are exactly points of ours
 
 
 class Published(NamedTuple):
@@ -56,10 +60,15 @@ class Dataset(NamedTuple):
     published: tuple[Published, ...] = ()
 
 
-def mapped(its_scheme: dict[Any, Point], labels: Any) -> dict[Point, np.ndarray]:
+def labelled(
+    path: Path, its_scheme: dict[Any, Point], labels: Any, groups: dict[str, str], person: str = ""
+) -> Case:
     """`labels` is an array, or a mapping by name from which some may be missing."""
     labels = labels if isinstance(labels, dict) else dict(enumerate(labels))
-    return {point: np.array(labels[key]) for key, point in its_scheme.items() if key in labels}
+    ours = {point: labels[key] for key, point in its_scheme.items() if key in labels}
+    own = {str(key): place for key, place in labels.items()}
+    shared = frozenset(str(key) for key, point in its_scheme.items() if not point.is_approximate)
+    return Case(path, ours, groups, own=own, person=person, shared=shared)
 
 
 def files(folder: Path, *patterns: str) -> list[Path]:

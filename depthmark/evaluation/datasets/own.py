@@ -3,35 +3,41 @@
 import csv
 import io
 import math
+import re
 from pathlib import Path
 
 import numpy as np
 
 from depthmark.errors import DepthmarkError, blaming
-from depthmark.evaluation.datasets.case import IBUG, Case, Dataset, Point
+from depthmark.evaluation.datasets.case import IBUG, Case, Dataset, labelled
 from depthmark.evaluation.datasets.photos import photo_case, photo_set
 from depthmark.evaluation.datasets.scans import scan_set
+from depthmark.names import POINT_NAMES
 
 _MAX_BYTES = 2**28
 _NEEDED, _GROUPS = ("file", "point", "x", "y"), ("pose", "expression", "occlusion")
-_POINTS = {f"{n}{end}": point for n, point in IBUG.items() for end in ("", ".0", ",0")}
+_POINTS = {key: point for n, point in IBUG.items() for key in (str(n), POINT_NAMES[n])}
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")  # as spreadsheets write them
 _MISSING = {"", "na", "n/a", "nan"}
 
 
-def own(folder: Path) -> Dataset:
+def own(folder: Path, any_scheme: bool = False) -> Dataset:
+    """With `any_scheme`, the points are not taken for iBUG's, whatever they are called."""
     path = folder / "labels.csv"
-    labels: dict[str, dict[Point, np.ndarray]] = {}
+    labels: dict[str, dict[str, np.ndarray]] = {}
+    people: dict[str, str] = {}
     groups: dict[str, dict[str, str]] = {}
     with blaming(path, UnicodeError, csv.Error, as_="save it as CSV in UTF-8"):
         header, rows = _read_rows(path)
         axes = "xyz" if "z" in header else "xy"
         for line, row in rows:
             with blaming(f"line {line}"):
-                name, point = row["file"].replace("\\", "/"), _POINTS.get(row["point"])
+                name, point = row["file"].replace("\\", "/"), _point(row["point"], any_scheme)
                 if not name:
                     raise DepthmarkError("it names no file")
-                if point is None:
-                    raise DepthmarkError(f"point must be from 0 to 67, not {row['point']!r}")
+                person = _plain(row.get("person", ""))
+                if person and people.setdefault(name, person) != person:
+                    raise DepthmarkError(f"{name} is of both {people[name]} and {person}")
                 if point in labels.setdefault(name, {}):
                     raise DepthmarkError(f"{name} has point {row['point']} twice")
                 if {
@@ -41,11 +47,40 @@ def own(folder: Path) -> Dataset:
                 groups.setdefault(name, {}).update({g: row[g] for g in _GROUPS if row.get(g)})
         if not any(labels.values()):
             raise DepthmarkError("it has no labels")
-    named = [(folder / name, points, groups[name]) for name, points in labels.items() if points]
+    scheme = {} if any_scheme else _POINTS
+    cases = [
+        labelled(folder / name, scheme, points, groups[name], people.get(name, ""))
+        for name, points in labels.items()
+        if points
+    ]
     split = "Every file in labels.csv."
     if axes == "xyz":
-        return scan_set("scan", [Case(*each) for each in named], split)
-    return photo_set([photo_case(*each) for each in named], split)
+        return scan_set("scan", cases, split)
+    if not any_scheme:
+        return photo_set(list(map(photo_case, cases)), split)
+    error = "NME, % of the diagonal of the box around the labels"
+    return photo_set(list(map(_by_its_box, cases)), split)._replace(error=error)
+
+
+def _plain(text: str) -> str:
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return number[1] if number else " ".join(text.lower().split())
+
+
+def _point(text: str, any_scheme: bool) -> str:
+    if not (name := _plain(text)):
+        raise DepthmarkError("it names no point")
+    if not any_scheme and name not in _POINTS:
+        raise DepthmarkError(
+            f"point must be from 0 to 67, not {text!r}: for other points, train --finetune"
+        )
+    return name if any_scheme else _POINTS[name].name
+
+
+def _by_its_box(case: Case) -> Case:
+    if not (diagonal_px := math.hypot(*np.ptp(list(case.own.values()), axis=0))):
+        raise DepthmarkError(f"{case.path}: a photo needs at least two points")
+    return case._replace(unit=diagonal_px / 100)
 
 
 def _read_rows(path: Path) -> tuple[list[str], list[tuple[int, dict[str, str]]]]:

@@ -14,13 +14,13 @@ from depthmark.evaluation.datasets.case import (
     Point,
     Published,
     files,
-    mapped,
+    labelled,
     numbers,
     read_text,
     require,
     scheme,
 )
-from depthmark.training.color.photos import read_pts
+from depthmark.training.color.photos import photo_name, read_pts
 
 _GAO = "Gao et al. (2019)"
 _GAO_DIFFERS = (
@@ -63,12 +63,12 @@ def photo_set(cases: list[Case], split: str, *published: Published) -> Dataset:
     return Dataset("photo", cases, split, error, (4, 5, 8, 10), 8, published)
 
 
-def photo_case(path: Path, labels: dict[Point, np.ndarray], groups: dict[str, str]) -> Case:
-    """Where `groups` has no pose or expression, the labels show them."""
-    at = {point.ours[0]: place for point, place in labels.items()}
+def photo_case(case: Case) -> Case:
+    """With its unit. Where its groups have no pose or expression, the labels show them."""
+    at = {point.ours[0]: place for point, place in case.labels.items()}
     across = at[45] - at[36] if {36, 45} <= at.keys() else np.zeros(2)
     if not (eyes_px := float(np.linalg.norm(across))):
-        raise DepthmarkError(f"{path}: its labels need both outer eye corners, 36 and 45")
+        raise DepthmarkError(f"{case.path}: its labels need both outer eye corners, 36 and 45")
     seen = {}
     if 33 in at:
         aside = abs((at[33] - (at[36] + at[45]) / 2) @ across) / eyes_px**2
@@ -76,20 +76,20 @@ def photo_case(path: Path, labels: dict[Point, np.ndarray], groups: dict[str, st
     if {62, 66} <= at.keys():
         is_open = np.linalg.norm(at[62] - at[66]) > _OPEN_SHARE * eyes_px
         seen["expression"] = "mouth open" if is_open else "mouth closed"
-    return Case(path, labels, seen | groups, eyes_px / 100)
+    return case._replace(groups=seen | case.groups, unit=eyes_px / 100)
 
 
 def _images(folder: Path) -> list[Path]:
     return files(folder, *(f"*{suffix}" for suffix in IMAGE_SUFFIXES))
 
 
-def _pts_cases(folder: Path) -> list[Case]:
-    """Of the test folders alone, since the colour weights learned from the others."""
+def _pts_cases(folder: Path, subsets: dict[str, str] = _SUBSETS) -> list[Case]:
+    """By default of the test folders alone, since the colour weights learned from the others."""
     cases = []
     for image in _images(folder):
-        subset = _SUBSETS.get(image.absolute().parent.name.lower())
+        subset = subsets.get(image.absolute().parent.name.lower())
         if subset and (labels := image.with_suffix(".pts")).exists():
-            cases.append(photo_case(image, mapped(IBUG, read_pts(labels)), {"subset": subset}))
+            cases.append(photo_case(labelled(image, IBUG, read_pts(labels), {"subset": subset})))
     return cases
 
 
@@ -117,17 +117,30 @@ def helen(folder: Path) -> Dataset:
         return photo_set(
             cases, "The test set with iBUG's 68 points, with our own detector.", published
         )
-    images = {
-        p.stem: p for p in _images(folder) if p.absolute().parent.name.lower().startswith("test")
-    }
-    for labels in (path for path in files(folder, "*.txt") if path.stem.isdecimal()):
-        name, points = read_text(labels, _parse_helen)
-        if name in images:
-            cases.append(photo_case(images[name], mapped(_HELEN_194, points), {}))
+    cases = _helen_194_cases(folder, "test")
     require(cases, folder, "labelled photos in a folder whose name starts with test")
     return photo_set(
         cases, "The test photos with their 194 points, with our own detector.", published
     )
+
+
+def _helen_194_cases(folder: Path, prefix: str) -> list[Case]:
+    images = {
+        p.stem: p for p in _images(folder) if p.absolute().parent.name.lower().startswith(prefix)
+    }
+    labels = (read_text(p, _parse_helen) for p in files(folder, "*.txt") if p.stem.isdecimal())
+    return [
+        photo_case(labelled(images[name], _HELEN_194, points, {}))
+        for name, points in labels
+        if name in images
+    ]
+
+
+def training_photos(folder: Path) -> list[Case]:
+    """Of LFPW or HELEN. They name no people, but the faces of one photo stay together."""
+    cases = _pts_cases(folder, {"trainset": "training"}) or _helen_194_cases(folder, "train")
+    require(cases, folder, "labelled photos in a trainset folder")
+    return [case._replace(person=photo_name(case.path)) for case in cases]
 
 
 def _parse_helen(text: str) -> tuple[str, np.ndarray]:
@@ -138,8 +151,10 @@ def _parse_helen(text: str) -> tuple[str, np.ndarray]:
 def _parse_asf(text: str) -> np.ndarray:
     rows = [line.split() for line in text.splitlines() if line.strip() and line[0] != "#"]
     points = numbers((value for row in rows[1:59] for value in row[2:4]), 58, 2)
-    for corners in ([21, 25], [17, 13]):  # a few files start an eye at its other corner
-        points[corners] = sorted(points[corners].tolist())
+    for first, side in ((21, 1), (13, -1)):  # a few files start an eye at its other corner
+        eye = points[first : first + 8]
+        if (eye[4, 0] - eye[0, 0]) * side < 0:
+            eye[:] = np.roll(eye, 4, axis=0)
     return points
 
 
@@ -149,9 +164,8 @@ def imm(folder: Path) -> Dataset:
         if (labels := image.with_suffix(".asf")).exists():
             with blaming(image), Image.open(image) as opened:
                 points = read_text(labels, _parse_asf) * opened.size
-            cases.append(
-                photo_case(image, mapped(_IMM, points), _IMM_SHOTS.get(image.stem[3:4], {}))
-            )
+            groups, person = _IMM_SHOTS.get(image.stem[3:4], {}), image.stem[:2]
+            cases.append(photo_case(labelled(image, _IMM, points, groups, person)))
     return photo_set(
         require(cases, folder, "photos with .asf files"),
         "Every photo, with our own detector. None was trained on.",
@@ -165,7 +179,7 @@ def bioid(folder: Path) -> Dataset:
         points = read_pts(labels, 20)
         image = images.get(labels.stem.lower(), labels.with_suffix(".pgm"))
         pupils_px = float(np.linalg.norm(points[0] - points[1]))
-        cases.append(Case(image, mapped(_BIOID, points), {}, pupils_px / 100))
+        cases.append(labelled(image, _BIOID, points, {})._replace(unit=pupils_px / 100))
     return Dataset(
         "photo",
         require(cases, folder, "bioid_NNNN.pts files"),

@@ -14,7 +14,7 @@ from depthmark.evaluation.datasets.case import (
     Kind,
     Published,
     files,
-    mapped,
+    labelled,
     numbers,
     read_text,
     require,
@@ -63,12 +63,12 @@ def _parse_lm3(text: str) -> dict[str, np.ndarray]:
 def bosphorus(folder: Path) -> Dataset:
     cases = []
     for labels in files(folder, "bs*_*_*.lm3"):
-        _, kind, code, *_ = labels.stem.split("_")
+        person, kind, code, *_ = labels.stem.split("_")
         if kind in _BOSPHORUS_GROUPS:
             groups = {"pose": "frontal", "occlusion": "none"}
             groups[_BOSPHORUS_GROUPS[kind]] = kind if kind.endswith("AU") else f"{kind}_{code}"
-            points = mapped(_BOSPHORUS, read_text(labels, _parse_lm3))
-            cases.append(Case(labels.with_suffix(".bnt"), points, groups))
+            points = read_text(labels, _parse_lm3)
+            cases.append(labelled(labels.with_suffix(".bnt"), _BOSPHORUS, points, groups, person))
     return scan_set(
         "scan",
         require(cases, folder, ".lm3 files"),
@@ -82,7 +82,7 @@ def bu3dfe(folder: Path) -> Dataset:
     for labels in files(folder, "?????_*_f3d.bnd"):
         points = read_text(labels, lambda text: numbers(text.split(), 83, 4))[:, 1:]
         groups = {"expression": labels.name[6:8], "intensity": labels.name[8:10]}
-        cases.append(Case(labels.with_suffix(".wrl"), mapped(_BU3DFE, points), groups))
+        cases.append(labelled(labels.with_suffix(".wrl"), _BU3DFE, points, groups, labels.name[:5]))
     return scan_set(
         "scan",
         require(cases, folder, "_F3D.bnd files"),
@@ -112,6 +112,6 @@ def texas(folder: Path) -> Dataset:
         columns, rows = pixels.round().astype(int).clip(0, np.array(grid.shape[1::-1]) - 1).T
         points = np.c_[pixels * _TEXAS_MM[:2], grid[rows, columns, 2]]
         known = {number: point for number, point in enumerate(points) if np.isfinite(point[2])}
-        cases.append(Case(ranges[key(labels)], mapped(_TEXAS, known), {}))
+        cases.append(labelled(ranges[key(labels)], _TEXAS, known, {}, key(labels)[1]))
     split = "Every labelled range image. None was trained on."
     return scan_set("texas", require(cases, folder, "Fiducial files"), split)

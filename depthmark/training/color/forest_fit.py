@@ -82,10 +82,15 @@ def to_arrays(forest: RandomForestRegressor) -> tuple[np.ndarray, np.ndarray]:
     return np.array(bits, np.uint8), np.array(leaves, np.int8)
 
 
-def component_weights(start: np.ndarray, local: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Equation 9, for (N, 68, 2) shapes: the (68,) shares of `local` that err least."""
-    weights = np.zeros(LANDMARKS)
-    for points in COMPONENTS.values():
+def component_weights(
+    start: np.ndarray,
+    local: np.ndarray,
+    truth: np.ndarray,
+    components: dict[str, np.ndarray] = COMPONENTS,
+) -> np.ndarray:
+    """Equation 9, for (faces, N, 2) shapes: the (N,) shares of `local` that err least."""
+    weights = np.zeros(start.shape[1])
+    for points in components.values():
         step, wanted = (local - start)[:, points], (truth - start)[:, points]
         weights[points] = (step * wanted).sum() / max((step**2).sum(), 1e-9)
     return weights.clip(0, 1)

@@ -47,10 +47,13 @@ def labelled_photos(folder: Path, split: str) -> list[tuple[Path, np.ndarray]]:
     return photos
 
 
-def is_for_validation(photo: Path) -> bool:
-    """The faces of one photo are numbered NAME_1, NAME_2, and stay together."""
-    name = photo.stem if photo.stem.startswith("image_") else photo.stem.rpartition("_")[0]
-    return zlib.crc32(name.encode()) % _VALIDATION_ONE_IN == 0
+def photo_name(face: Path) -> str:
+    """The faces of one photo are numbered NAME_1, NAME_2."""
+    return face.stem if face.stem.startswith("image_") else face.stem.rpartition("_")[0]
+
+
+def is_for_validation(face: Path) -> bool:
+    return zlib.crc32(photo_name(face).encode()) % _VALIDATION_ONE_IN == 0
 
 
 def backgrounds(folder: Path, held_out: bool) -> list[Path]:

@@ -1,0 +1,118 @@
+"""One labelled file -> crops as the tracker would take them, with the labels in each."""
+
+import io
+import zlib
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from depthmark.capture.image_file import read_image
+from depthmark.engine.batching import finish
+from depthmark.engine.crop import View, fill_crop, look_at, to_crop
+from depthmark.engine.images import Image, assumed_intrinsics, cut_crop
+from depthmark.engine.lens import Lens
+from depthmark.engine.raster import FAR_MM
+from depthmark.errors import DepthmarkError
+from depthmark.evaluation.datasets.case import Kind
+from depthmark.evaluation.predictions import faces_in, surface_of
+from depthmark.frame import Frame
+from depthmark.geometry import rotation_from_angles
+from depthmark.models.spec import CROP_PX
+from depthmark.scans.landmarks import load_route
+from depthmark.scans.search import VIEW_PX, NoFaceError, find_head
+from depthmark.scans.views import CAMERA_MM, around, render, transformed
+from depthmark.training.canvas import Canvas, Material
+from depthmark.training.color.augment import degrade, relight
+from depthmark.training.sensor import measure, random_sensor
+
+_TURN_DEG = np.array([45, 25, 0])
+# Deviations of the crop's centre (x, y, z in mm), roll (radians) and logarithmic size.
+_TRACKED_ERROR = np.array([4, 4, 4, 0.06, 0.04])
+_ASTRAY_ERROR = np.array([70, 70, 40, 1.5, 0.3])
+_ASTRAY_ONE_IN = 6  # these have no labels, and keep the network's sense of what is no face
+_ON_THE_FACE_MM = 150.0
+
+
+class Examples(NamedTuple):
+    crops: np.ndarray  # (V, 2, 64, 64) of depth, or (V, 128, 128) grey
+    labels: np.ndarray  # (V, N, 3 or 2) in crop coordinates, with NaN for none
+
+
+def _jostled(centre_mm: np.ndarray, down: np.ndarray, number: int, rng: Generator) -> View:
+    error = rng.normal(0, _ASTRAY_ERROR if _is_astray(number) else _TRACKED_ERROR)
+    down = rotation_from_angles(0, 0, np.degrees(error[3])) @ down
+    return look_at(centre_mm + error[:3], down, float(np.exp(error[4])))
+
+
+def _is_astray(number: int) -> bool:
+    return number % _ASTRAY_ONE_IN == _ASTRAY_ONE_IN - 1
+
+
+def _check_on_face(labels_mm: np.ndarray, centre_mm: np.ndarray) -> None:
+    if np.nanmax(np.linalg.norm(labels_mm - centre_mm, axis=1)) > _ON_THE_FACE_MM:
+        raise DepthmarkError("a label lies off its face: check the labels' units and axes")
+
+
+def _of_scan(
+    kind: Kind, path: Path, labels: np.ndarray, rng: Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Every second view has a camera's noise, so that the weights serve live too."""
+    surface = surface_of(kind, path)
+    head = finish(find_head(load_route(None)[0], surface))
+    surface, centre_mm = around(surface, head), np.array([0, 0, CAMERA_MM])
+    _check_on_face(transformed(labels, head.to_camera(np.eye(3))), centre_mm)
+    for number in count():
+        turn = rotation_from_angles(*rng.uniform(-1, 1, 3) * _TURN_DEG)
+        depth = render(surface, to_camera := head.to_camera(turn), VIEW_PX)
+        if number % 2:
+            canvas, is_skin = Canvas(depth.K, VIEW_PX, VIEW_PX), depth.readings > 0
+            canvas.depth_mm[:] = np.where(is_skin, depth.readings, FAR_MM)
+            canvas.material[is_skin] = Material.SKIN
+            depth = depth._replace(readings=measure(canvas, random_sensor(rng), rng))
+        view = _jostled(centre_mm, turn[:, 1], number, rng)
+        fill_crop(crop := np.empty((2, CROP_PX, CROP_PX), np.float32), *depth, view)
+        yield crop.astype(np.float16), to_crop(transformed(labels, to_camera), view)
+
+
+def _of_photo(
+    path: Path, labels_px: np.ndarray, rng: Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    pixels, middle_px = read_image(path), np.nanmean(labels_px, axis=0)
+    if not (faces := faces_in(Frame(color=pixels), "color", None)):
+        raise NoFaceError("no face was found in it")
+    face = min(faces, key=lambda face: np.linalg.norm(face.points_px.mean(axis=0) - middle_px))
+    image = Image(pixels, Lens(assumed_intrinsics(pixels.shape)))
+    places_px = np.c_[[face.points_px.mean(axis=0), *labels_px], np.ones(len(labels_px) + 1)]
+    places_mm = places_px @ np.linalg.inv(image.lens.K).T * face.pose.position_mm[2]
+    centre_mm, labels_mm = places_mm[0], places_mm[1:]
+    _check_on_face(labels_mm, centre_mm)
+    for number in count():
+        view = _jostled(centre_mm, face.pose.matrix[:3, 1], number, rng)
+        crop = cut_crop(image, view)
+        crop = degrade(relight(crop, rng), rng, most_shrinking=2) if number % 2 else crop
+        yield crop, to_crop(labels_mm, view)[:, :2]
+
+
+def make_examples(kind: Kind, views: int, labels: np.ndarray, path: Path) -> bytes:
+    """An .npz of `Examples`."""
+    rng = np.random.default_rng(zlib.crc32(labels.tobytes()))
+    made = _of_photo(path, labels, rng) if kind == "photo" else _of_scan(kind, path, labels, rng)
+    try:
+        crops, in_crops = map(np.array, zip(*islice(made, views), strict=True))
+    except DepthmarkError as error:
+        raise DepthmarkError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+    in_crops[list(map(_is_astray, range(views)))] = np.nan
+    np.savez(file := io.BytesIO(), crops=crops, labels=in_crops.astype(np.float32))
+    return file.getvalue()
+
+
+def read_examples(paths: list[Path]) -> Examples:
+    def read(path: Path) -> list[np.ndarray]:
+        with np.load(path) as arrays:
+            return [arrays[name] for name in Examples._fields]
+
+    return Examples(*map(np.concatenate, zip(*map(read, paths), strict=True)))
