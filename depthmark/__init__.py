@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from depthmark.scans.landmarks import Scan, landmark_scan
     from depthmark.streaming.subscriber import Subscriber
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DepthmarkError", "Face", "Frame", "Pose", "Result", "Scan", "Subscriber", "Tracker",
     "landmark_scan", "open_source",

@@ -13,7 +13,8 @@ from depthmark.errors import DepthmarkError, blaming
 MAX_FACES = 32
 MAX_SOURCES = 64  # beyond this, the one that has been silent longest is forgotten
 _MAX_FILE_BYTES = 16_384
-_PATH_SETTINGS = ("weights", "record", "keys", "replay", "intrinsics")
+_PATH_SETTINGS = ("weights", "record", "keys", "replay", "intrinsics", "out", "overlay")
+TRACKER_SETTINGS = {"mode", "backend", "max_faces", "smooth", "refine", "weights"}
 
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _AsList = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
@@ -39,6 +40,12 @@ class Settings(BaseModel):
     depth_scale: float | None = Field(None, gt=0)
     intrinsics: Path | tuple[float, float, float, float] | None = None
     record: Path | None = None
+
+    out: Annotated[tuple[Path, ...], _AsList] = ()
+    send: Annotated[tuple[str, ...], _AsList] = ()
+    overlay: Path | None = None
+    view: bool = False
+    view_port: int = Field(8080, ge=1, le=65535)
 
     publish: str = DEFAULT_PUBLISH
     frames: str = DEFAULT_FRAMES
@@ -102,7 +109,9 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         if name in values:
             raise DepthmarkError(f"line {line}: {name!r} is set twice")
         if isinstance(node, yaml.SequenceNode):
-            values[name] = [item.value for item in items]
+            values[name] = [
+                _beside(path, name, i.value) if name == "out" else i.value for i in items
+            ]
         elif node.tag.endswith(":null"):
             values[name] = None
         elif name in _PATH_SETTINGS:

@@ -1,6 +1,7 @@
 """Rotations and pinhole projection. The camera's frame is x right, y down, z forward."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,17 @@ def rotation_from_angles(yaw_deg: float, pitch_deg: float, roll_deg: float) -> n
             [cy * sp * sr - sy * cr, sy * sr + cy * sp * cr, cy * cp],
         ]
     )
+
+
+# From the axes of an image that np.rot90 turned so many times, back to the camera's.
+QUARTER_TURNS = [rotation_from_angles(0, 0, 90 * turns).round() for turns in range(4)]
+
+
+def turned_pixel(x_px: Any, y_px: Any, shape: tuple[int, ...], turns: int) -> tuple[Any, Any]:
+    """Where np.rot90 takes a pixel of an image of `shape`."""
+    for turn in range(turns % 4):
+        x_px, y_px = y_px, shape[1 - turn % 2] - 1 - x_px
+    return x_px, y_px
 
 
 def angles_from_rotation(rotation: np.ndarray) -> tuple[float, float, float]:

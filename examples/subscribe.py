@@ -6,6 +6,4 @@ import depthmark
 
 with depthmark.Subscriber(*sys.argv[1:]) as landmarks:
     for result in landmarks:
-        for face in result.faces:
-            if face.points_mm is not None:
-                print(result.frame_index, face.id, face.points_mm[30], flush=True)
+        print(result.frame_index, {face.id: face["nose_tip"] for face in result.faces}, flush=True)

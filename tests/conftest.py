@@ -1,8 +1,12 @@
 import json
+import os
 import sys
+from contextlib import ExitStack
+from functools import cache
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from helpers import ROOT, Started, free_endpoint
 from hypothesis import HealthCheck, settings
 
@@ -20,10 +24,36 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest first, so that both workers end together, and those that run alone last."""
+    first = ("test_yardsticks", "test_train_command", "test_backends", "test_networks")
+    items.sort(key=lambda i: (bool(i.get_closest_marker("alone")), i.path.stem not in first))
+
+
+@pytest.fixture(scope="session")
+def locks(tmp_path_factory, worker_id):
+    """By name, and shared by the workers."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+    return cache(lambda name: FileLock(folder / f"{name}.lock"))
+
+
 @pytest.fixture(scope="session", autouse=True)
-def compiled():
+def compiled(locks):
     """Fills numba's cache once, for every process that the tests start."""
-    depthmark.Tracker().warm_up()
+    with locks("compiling"):
+        depthmark.Tracker().warm_up()
+
+
+@pytest.fixture(autouse=True)
+def share_of_the_computer(request, locks, worker_id):
+    """A test that is marked `alone` has deadlines, so the other workers wait for it."""
+    workers = [f"gw{n}" for n in range(int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)))]
+    with ExitStack() as stack:
+        with locks("queue"):
+            for name in workers if request.node.get_closest_marker("alone") else [worker_id]:
+                stack.enter_context(locks(name))
+        yield
 
 
 @pytest.fixture

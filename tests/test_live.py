@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -132,10 +133,14 @@ def test_slow_late_and_dead_subscribers_delay_no_one(start, endpoint, subscriber
     assert subscriber.missed == 0
 
 
-def test_the_example_prints_nose_tips(start, endpoint):
+@pytest.mark.parametrize(
+    "command", [(sys.executable, "subscribe.py"), ("node", "node/subscribe.mjs")], ids=["py", "js"]
+)
+def test_the_examples_print_nose_tips(start, endpoint, command):
+    if command[0] == "node" and not (ROOT / "examples/node/node_modules").exists():
+        pytest.skip("needs `npm install` in examples/node")
     start(*RUN_LIVE, "--camera", "demo", "--publish", endpoint)
-    example = start(sys.executable, ROOT / "examples" / "subscribe.py", endpoint)
-    wait_until(lambda: "]" in example.output, STARTING_S)
-    frame_index, _, nose_mm = example.output.partition("]")[0].split(maxsplit=2)
-    true_mm = DEMO["true_points_mm"][int(frame_index) % 72, 30]
-    assert np.array(nose_mm[1:].split(), float) == pytest.approx(true_mm, abs=4)
+    example = start(command[0], ROOT / "examples" / command[1], endpoint)
+    line = wait_until(lambda: re.search(r"^(\d+) .*\[(.*)\]", example.output, re.M), STARTING_S)
+    true_mm = DEMO["true_points_mm"][int(line[1]) % 72, 30]
+    assert np.array(line[2].split(","), float) == pytest.approx(true_mm, abs=4)

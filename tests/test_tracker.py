@@ -73,7 +73,9 @@ def test_faces_are_found_followed_and_dropped():
     assert ids(8, -130, 0) == [1, 0]
     assert ids(1, -130) == [1]
     assert ids(1, -130, 0) == [1, 0], "back after a moment"
-    assert ids(30, -130) == [1]
+    assert ids(45, -130) == [1]
+    assert ids(8, -130, 0) == [1, 0], "back after a second and a half"
+    assert ids(65, -130) == [1]
     assert ids(8, -130, 0) == [1, 2], "an id is never used again"
     tracker.reset()
     assert ids(1, 0) == [3]

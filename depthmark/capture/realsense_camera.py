@@ -15,6 +15,7 @@ from depthmark.capture.realsense_sdk import (
     Stream,
     calibration,
     copy_image,
+    device_info,
     frame_fields,
     load_sdk,
     usable_streams,
@@ -64,16 +65,12 @@ class RealSenseCamera(Source):
             self._devices = devices or self._rs.context().query_devices
             if not (wait and serial):
                 device = self._find()
-                self._serial = self._info(device, "serial_number")
+                self._serial = device_info(device, "serial_number")
                 self._choices(device)
         super().__init__(f"realsense:{self._serial}", live=True)
 
-    def _info(self, device: Any, name: str) -> str:
-        key = getattr(self._rs.camera_info, name)
-        return device.get_info(key) if device.supports(key) else ""
-
     def _find(self) -> Any:
-        found = {self._info(device, "serial_number"): device for device in self._devices()}
+        found = {device_info(device, "serial_number"): device for device in self._devices()}
         if not found:
             raise DepthmarkError(
                 "no RealSense camera found: plug one into a USB 3 port (on Linux, install "
@@ -86,7 +83,7 @@ class RealSenseCamera(Source):
         return found[self._serial or min(found)]
 
     def _choices(self, device: Any) -> list[dict[str, Stream]]:
-        is_usb2 = self._info(device, "usb_type_descriptor").startswith("2")
+        is_usb2 = device_info(device, "usb_type_descriptor").startswith("2")
         return choices(usable_streams(device), is_usb2, self._profile)
 
     def _frames(self) -> Generator[Frame | None, None, None]:

@@ -52,6 +52,11 @@ def load_sdk() -> Any:
     return pyrealsense2
 
 
+def device_info(device: Any, name: str) -> str:
+    key = getattr(load_sdk().camera_info, name)
+    return device.get_info(key) if device.supports(key) else ""
+
+
 def usable_streams(device: Any) -> list[Stream]:
     streams = []
     for sensor in device.query_sensors():

@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from depthmark.cli.console import StatusLine, say
+from depthmark.cli.destinations import describe
 from depthmark.cli.meter import Meter, status_line
+from depthmark.cli.sinks import SinkVitals, Tap
 from depthmark.cli.supervisor import Vitals
-from depthmark.config import MAX_SOURCES, Settings
+from depthmark.config import MAX_SOURCES, TRACKER_SETTINGS, Settings
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.streaming.frames import FrameReceiver
@@ -45,8 +47,7 @@ class EngineVitals(Vitals):
 def make_tracker(settings: Settings, **run: Any) -> "Tracker":
     from depthmark.engine.tracker import Tracker  # only the engine's process loads the networks
 
-    names = {"mode", "backend", "max_faces", "smooth", "refine", "weights"}
-    return Tracker(**settings.model_dump(include=names), **run)
+    return Tracker(**settings.model_dump(include=TRACKER_SETTINGS), **run)
 
 
 def _mention_gpu() -> None:
@@ -57,7 +58,12 @@ def _mention_gpu() -> None:
 
 
 def run_engine(
-    vitals: EngineVitals, settings: Settings, run_id: str, alone: bool, new_tracker: MakeTracker
+    vitals: EngineVitals,
+    settings: Settings,
+    run_id: str,
+    alone: bool,
+    new_tracker: MakeTracker,
+    sinks: list[SinkVitals],
 ) -> None:
     """An engine that runs `alone` takes frames at `settings.frames`, from anyone it admits."""
     with closing(Server(settings.keys)) as server:
@@ -71,7 +77,10 @@ def run_engine(
         tracker.warm_up()
         if settings.backend == "auto" and not vitals.restarts:
             _mention_gpu()
-        _Loop(vitals, settings, alone, tracker, receiver, publisher).run()
+        while vitals.beat() and not all(sink.ready for sink in sinks):
+            time.sleep(_POLL_S)
+        taps = [Tap(server, sink) for sink in sinks if sink.ready]
+        _Loop(vitals, settings, alone, tracker, receiver, publisher, taps).run()
 
 
 class _Loop:
@@ -83,10 +92,11 @@ class _Loop:
         tracker: "Tracker",
         receiver: FrameReceiver,
         publisher: Publisher,
+        taps: list[Tap],
     ) -> None:
         self._vitals, self._settings, self._alone = vitals, settings, alone
         self._tracker, self._receiver, self._publisher = tracker, receiver, publisher
-        self._meter = Meter(tracker.run_id)
+        self._meter, self._taps = Meter(tracker.run_id, describe(settings)), taps
         self._line = StatusLine()
         self._status_due_s = 0.0
         self._line_due_s = time.monotonic() + 2 * _STATUS_EVERY_S
@@ -145,7 +155,9 @@ class _Loop:
     def _publish(self, delivery: Delivery, result: Result) -> None:
         if result.faces:
             self._vitals.next_face_id = max(self._vitals.next_face_id, result.faces[-1].id + 1)
-        self._publisher.publish_result(result, self._vitals.frames)
+        published = self._publisher.publish_result(result, self._vitals.frames)
+        for tap in self._taps:
+            tap.offer(published, delivery)
         self._vitals.frames += 1
         self._make_room_for(result.source)
         self._meter.count(delivery, result)

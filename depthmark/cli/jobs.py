@@ -23,7 +23,7 @@ from depthmark.cli.supervisor import await_parent
 from depthmark.errors import DepthmarkError, blaming, needing
 from depthmark.text import one_line
 
-_RECORDS = ".depthmark"
+RECORDS = ".depthmark"
 _CLUSTER_TIMEOUT_S = 10
 
 # From an input, its name in the tree and what its job is given: each output's suffix, and its
@@ -66,7 +66,7 @@ class Batch:
 
     def run(self, job: Job) -> bool:
         """False if it had been done already."""
-        record = self.out / _RECORDS / (job.name + self.suffixes[0])
+        record = self.out / RECORDS / (job.name + self.suffixes[0])
         outputs = [self.output(job, suffix) for suffix in self.suffixes]
         with blaming(job.path):
             given = "".join(array.tobytes().hex() for array in job.given)

@@ -16,7 +16,9 @@ from depthmark.cli.capture_loop import (
     run_capture,
 )
 from depthmark.cli.console import say
+from depthmark.cli.destinations import check_outputs
 from depthmark.cli.engine_loop import EngineVitals, MakeTracker, make_tracker, run_engine
+from depthmark.cli.sinks import sink_workers
 from depthmark.cli.supervisor import Worker, supervise
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
@@ -50,30 +52,37 @@ def openers(settings: Settings, paced: bool = True) -> list[Opener]:
     return [partial(open_camera, settings, camera) for camera in cameras]
 
 
-def _engine(settings: Settings, alone: bool, new_tracker: MakeTracker) -> Worker:
-    return Worker(
-        "engine", EngineVitals, run_engine, settings, uuid.uuid4().hex, alone, new_tracker
-    )
+def _engine_and_sinks(
+    settings: Settings, alone: bool, new_tracker: MakeTracker, overwrite: bool
+) -> list[Worker]:
+    check_outputs(settings, filter(None, [settings.replay]), overwrite)
+    sinks = sink_workers(settings)
+    arguments = settings, uuid.uuid4().hex, alone, new_tracker, [sink.vitals for sink in sinks]
+    return [Worker("engine", EngineVitals, run_engine, *arguments), *sinks]
 
 
 def run_live(
-    settings: Settings, sources: list[Opener], new_tracker: MakeTracker = make_tracker
+    settings: Settings,
+    sources: list[Opener],
+    new_tracker: MakeTracker = make_tracker,
+    overwrite: bool = False,
 ) -> None:
-    engine = _engine(settings, False, new_tracker)
-    run_captures(settings, sources, Destination(engine=engine.vitals), [engine])
+    workers = _engine_and_sinks(settings, False, new_tracker, overwrite)
+    run_captures(settings, sources, Destination(engine=workers[0].vitals), workers)
 
 
-def run_engine_alone(settings: Settings) -> None:
-    supervise([], [_engine(settings, True, make_tracker)], settings.hang_timeout_s)
+def run_engine_alone(settings: Settings, overwrite: bool) -> None:
+    workers = _engine_and_sinks(settings, True, make_tracker, overwrite)
+    supervise([], workers, settings.hang_timeout_s)
 
 
 def run_captures(
-    settings: Settings, sources: list[Opener], destination: Destination, engines: list[Worker]
+    settings: Settings, sources: list[Opener], destination: Destination, others: list[Worker]
 ) -> None:
     destination = replace(destination, record=settings.record)
     captures = [Worker("capture", CaptureVitals, run_capture, s, destination) for s in sources]
     with new_recording(settings.record) if settings.record else nullcontext():
-        supervise(captures, engines, settings.hang_timeout_s)
+        supervise(captures, others, settings.hang_timeout_s)
     if settings.record:
         saved = sum(capture.vitals.saved for capture in captures)
         if lost := sum(capture.vitals.unrecorded for capture in captures):

@@ -11,6 +11,7 @@ from typer import Argument, Context, Option
 from depthmark import __version__
 from depthmark.cli import options as o
 from depthmark.cli.console import BAD_INPUT, fail, reporting_errors, start_logging
+from depthmark.config import load_settings
 from depthmark.endpoints import DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError, needing
 
@@ -38,6 +39,12 @@ def live(
     publish: o.Publish = None,
     keys: o.Keys = None,
     wait_for_subscriber: o.WaitForSubscriber = None,
+    out: o.Out = None,
+    send: o.Send = None,
+    overlay: o.Overlay = None,
+    view: o.View = None,
+    view_port: o.ViewPort = None,
+    overwrite: o.Overwrite = False,
     mode: o.Mode = None,
     backend: o.Backend = None,
     max_faces: o.MaxFaces = None,
@@ -49,7 +56,7 @@ def live(
     from depthmark.cli.live import openers, run_live
 
     settings = o.settings_from(context)
-    run_live(settings, openers(settings))
+    run_live(settings, openers(settings), overwrite=overwrite)
 
 
 @app.command()
@@ -82,6 +89,12 @@ def engine(
     publish: o.Publish = None,
     keys: o.Keys = None,
     wait_for_subscriber: o.WaitForSubscriber = None,
+    out: o.Out = None,
+    send: o.Send = None,
+    overlay: o.Overlay = None,
+    view: o.View = None,
+    view_port: o.ViewPort = None,
+    overwrite: o.Overwrite = False,
     mode: o.Mode = None,
     backend: o.Backend = None,
     max_faces: o.MaxFaces = None,
@@ -92,7 +105,7 @@ def engine(
     """Take frames from any number of `depthmark capture`s, and publish landmarks."""
     from depthmark.cli.live import run_engine_alone
 
-    run_engine_alone(o.settings_from(context))
+    run_engine_alone(o.settings_from(context), overwrite)
 
 
 @app.command()
@@ -122,6 +135,12 @@ def track(
     files: Annotated[list[str], Argument(help="Recordings, videos, photos, folders, or demo.")],
     out: o.Out = None,
     out_dir: Annotated[Path | None, Option(help="A file for each input, resumably.")] = None,
+    format_: Annotated[
+        Literal["jsonl", "csv", "npz"] | None,
+        Option("--format", help="Of those. jsonl by default."),
+    ] = None,
+    send: o.Send = None,
+    overlay: o.Overlay = None,
     workers: o.Workers = None,
     cluster: o.Cluster = None,
     overwrite: o.Overwrite = False,
@@ -135,22 +154,22 @@ def track(
     weights: o.Weights = None,
     config: o.Config = None,
 ) -> None:
-    """Track every frame of the files, as fast as possible, into JSON Lines."""
-    from depthmark.cli.output import write_json_lines
+    """Track every frame of the files, as fast as possible. Without an output, print JSON Lines."""
     from depthmark.cli.results import track_batch, track_files
 
-    if out_dir and not out:
+    settings = o.settings_from(context)
+    if out_dir and not (settings.out or settings.send or settings.overlay):
         from depthmark.capture.sources import sources_in
         from depthmark.cli.jobs import plan, run_batch
 
         jobs = plan(list(map(Path, files)), sources_in)
-        batch = track_batch(o.settings_from(context), out_dir.absolute(), overwrite)
+        batch = track_batch(settings, out_dir.absolute(), f".{format_ or 'jsonl'}", overwrite)
         raise _exit(jobs, run_batch(batch, jobs, workers, cluster))
-    if out_dir or workers or cluster:
-        raise DepthmarkError("--workers and --cluster need --out-dir, which replaces --out")
-    if out and out.exists() and any(Path(f).exists() and out.samefile(f) for f in files):
-        raise DepthmarkError(f"{out} is the input: give --out another name")
-    write_json_lines(track_files(files, o.settings_from(context)), out, overwrite)
+    if out_dir or workers or cluster or format_:
+        raise DepthmarkError(
+            "--workers, --cluster and --format need --out-dir, which replaces the other outputs"
+        )
+    track_files(files, settings, overwrite)
 
 
 @app.command()
@@ -189,13 +208,31 @@ def subscribe(
     ] = None,
     keys: o.Keys = None,
     out: o.Out = None,
+    send: o.Send = None,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Print an engine's results as JSON Lines."""
-    from depthmark.cli.output import write_json_lines
-    from depthmark.cli.results import subscription
+    """Print an engine's results as JSON Lines, or write or send them."""
+    from depthmark.cli.results import run_subscription
 
-    write_json_lines(subscription(endpoint, latest, keys, count, timeout_s), out, overwrite)
+    settings = load_settings(publish=endpoint, keys=keys, out=out, send=send)
+    run_subscription(settings, latest, count, timeout_s, overwrite)
+
+
+@app.command()
+def doctor(
+    context: Context,
+    publish: o.Publish = None,
+    frames: o.Frames = None,
+    view_port: o.ViewPort = None,
+    keys: o.Keys = None,
+    backend: o.Backend = None,
+    weights: o.Weights = None,
+    config: o.Config = None,
+) -> None:
+    """Check the cameras, the ports and the back end, and say what to do about each fault."""
+    from depthmark.cli.doctor import run_doctor
+
+    raise SystemExit(0 if run_doctor(o.settings_from(context)) else BAD_INPUT)
 
 
 @app.command("keys")

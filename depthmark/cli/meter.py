@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from depthmark.face import Result
+from depthmark.streaming.outputs.output import About
 from depthmark.streaming.status import SourceStatus, Status
 from depthmark.streaming.wire import Delivery
 
@@ -26,10 +27,10 @@ class _Counts:
 
 
 class Meter:
-    def __init__(self, run_id: str) -> None:
+    def __init__(self, run_id: str, about: About) -> None:
         self.rejected = 0
         self.sources: dict[str, _Counts] = {}
-        self._run_id = run_id
+        self._run_id, self._about = run_id, about._asdict()
 
     def is_repeat(self, delivery: Delivery) -> bool:
         """A capture that is restarted or reconnected sends its last frame again."""
@@ -54,7 +55,9 @@ class Meter:
     def status(self, disconnects: int) -> Status:
         sources = {name: _summarise(counts) for name, counts in self.sources.items()}
         state = min((s.state for s in sources.values()), key=_STATES.index, default="no frames")
-        return Status(self._run_id, time.time_ns(), state, self.rejected, disconnects, sources)
+        return Status(
+            self._run_id, time.time_ns(), state, self.rejected, disconnects, sources, self._about
+        )
 
 
 def _summarise(counts: _Counts) -> SourceStatus:

@@ -39,7 +39,14 @@ WaitForSubscriber = Annotated[
     bool | None, Option("--wait-for-subscriber", help="Take no frame until someone subscribes.")
 ]
 
-Out = Annotated[Path | None, Option(help="Write here instead of to standard output.")]
+Out = Annotated[list[Path] | None, Option(help="A .csv, an .npz, or else JSON Lines. Repeatable.")]
+Send = Annotated[
+    list[str] | None,
+    Option(help="opentrack://HOST:PORT, vmc://HOST:PORT or lsl://NAME. Repeatable."),
+]
+Overlay = Annotated[Path | None, Option(help="A video of the frames with their landmarks.")]
+View = Annotated[bool | None, Option("--view", help="Show it all on a page in the browser.")]
+ViewPort = Annotated[int | None, Option(help="That page's port. 8080 by default.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Workers = Annotated[int | None, Option(min=1, help="Processes for many files. One for each core.")]
 Cluster = Annotated[str | None, Option(help="A Dask scheduler's address, to run them there.")]

@@ -2,19 +2,23 @@
 
 import hashlib
 import logging
+import time
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from depthmark.cli.output import json_line
+from depthmark.cli.destinations import check_outputs, describe, writing
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
+from depthmark.streaming.outputs.files import ABOUT_SUFFIX
+from depthmark.streaming.outputs.output import About
 from depthmark.text import printable
 
 if TYPE_CHECKING:
@@ -23,9 +27,25 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_OPEN_FILES = 16
+_PIECE_BYTES = 2**20
+_STATUS_WITHIN_S = 1.5
 
 
-def track_files(files: list[str], settings: Settings, quiet: bool = False) -> Iterator[Result]:
+def track_files(files: list[str], settings: Settings, overwrite: bool, quiet: bool = False) -> None:
+    check_outputs(settings, files, overwrite)
+    with ExitStack() as stack:
+        write, overlay = stack.enter_context(writing(settings, describe(settings), True)), None
+        if settings.overlay:
+            from depthmark.viewing.overlay import Overlay
+
+            overlay = stack.enter_context(closing(Overlay(settings.overlay)))
+        for frame, result in _tracked(files, settings, quiet):
+            write(result)
+            if overlay:
+                overlay.show(frame, result)
+
+
+def _tracked(files: list[str], settings: Settings, quiet: bool) -> Iterator[tuple[Frame, Result]]:
     from depthmark.cli.engine_loop import make_tracker
 
     if len(set(files)) < len(files):
@@ -37,15 +57,17 @@ def track_files(files: list[str], settings: Settings, quiet: bool = False) -> It
             seed = f"{tracker.weights_hash} {first.timestamp_ns}".encode()
             tracker.run_id = hashlib.sha256(seed + first.first_image.tobytes()).hexdigest()[:32]
         in_hand: str | None = None
+        waiting: deque[Frame] = deque()
 
         def frames() -> Iterator[Frame]:
             nonlocal in_hand
             for in_hand, frame in chain([(file, first)], turns):
+                waiting.append(frame)
                 yield frame
                 in_hand = None
 
         try:
-            yield from tracker.process_many(frames())
+            yield from ((waiting.popleft(), result) for result in tracker.process_many(frames()))
         except DepthmarkError as error:
             if in_hand is None:  # a reader's own errors name the file
                 raise
@@ -54,18 +76,27 @@ def track_files(files: list[str], settings: Settings, quiet: bool = False) -> It
         log.warning("ran %s", tracker.backend)
 
 
-def _track_job(settings: Settings, path: Path, _name: str) -> list[tuple[str, Iterator[bytes]]]:
-    return [(".jsonl", map(json_line, track_files([str(path)], settings, quiet=True)))]
+def _track_job(
+    settings: Settings, scratch: Path, suffix: str, path: Path, _name: str
+) -> Iterator[tuple[str, Iterator[bytes]]]:
+    scratch.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=scratch) as folder:
+        out = Path(folder, f"results{suffix}")
+        track_files([str(path)], settings.model_copy(update={"out": (out,)}), False, quiet=True)
+        for ending in ("", ABOUT_SUFFIX):
+            with Path(f"{out}{ending}").open("rb") as file:
+                yield suffix + ending, iter(partial(file.read, _PIECE_BYTES), b"")
 
 
-def track_batch(settings: Settings, out: Path, overwrite: bool) -> "Batch":
-    from depthmark.cli.jobs import Batch
+def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> "Batch":
+    from depthmark.cli.jobs import RECORDS, Batch
     from depthmark.models.weight_files import route_folders, weights_hash
 
     recipe = settings.model_dump_json() + weights_hash(route_folders(settings.weights))
     if isinstance(settings.intrinsics, Path):
         recipe += repr(settings.intrinsics.read_bytes())
-    return Batch(partial(_track_job, settings), (".jsonl",), recipe, out, overwrite)
+    work = partial(_track_job, settings, out / RECORDS, suffix)
+    return Batch(work, (suffix, suffix + ABOUT_SUFFIX), recipe, out, overwrite)
 
 
 def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame], None, None]:
@@ -95,17 +126,23 @@ def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame
             reader.close()
 
 
-def subscription(
-    endpoint: str, latest: bool, keys: Path | None, count: int | None, timeout_s: float | None
-) -> Iterator[Result]:
+def run_subscription(
+    settings: Settings, latest: bool, count: int | None, timeout_s: float | None, overwrite: bool
+) -> None:
     from depthmark.streaming.subscriber import Subscriber
 
-    with Subscriber(endpoint, latest, keys) as subscriber:
+    check_outputs(settings, [], overwrite)
+    with Subscriber(settings.publish, latest, settings.keys) as subscriber:
         if (first := subscriber.recv(timeout_s)) is None:
-            raise DepthmarkError(f"{endpoint}: no result within {timeout_s:g} s")
+            raise DepthmarkError(f"{settings.publish}: no result within {timeout_s:g} s")
+        deadline_s = time.monotonic() + _STATUS_WITHIN_S * bool(settings.out or settings.send)
+        while not (status := subscriber.status) and time.monotonic() < deadline_s:
+            time.sleep(0.02)
+        others = islice(iter(lambda: subscriber.recv(timeout_s), None), count and count - 1)
         try:
-            yield first
-            yield from islice(iter(lambda: subscriber.recv(timeout_s), None), count and count - 1)
+            with writing(settings, About.told(status.about if status else {}), True) as write:
+                for result in chain([first], others):
+                    write(result)
         finally:
             if subscriber.missed and not latest:
-                log.warning("%s: missed %d results", endpoint, subscriber.missed)
+                log.warning("%s: missed %d results", settings.publish, subscriber.missed)

@@ -51,9 +51,14 @@ class Worker:
     """`target(vitals, *arguments)` in a process of its own."""
 
     def __init__(
-        self, name: str, vitals: type[Vitals], target: Callable[..., None], *arguments: Any
+        self,
+        name: str,
+        vitals: type[Vitals],
+        target: Callable[..., None],
+        *arguments: Any,
+        restarts: bool = True,
     ):
-        self.name = name
+        self.name, self._restarts = name, restarts
         self.vitals: Any = RawValue(vitals)
         self._target, self._arguments = target, arguments
         self._process: BaseProcess | None = None
@@ -93,12 +98,17 @@ class Worker:
         else:
             self._crashes += 1
             cause = f"ended with code {exit_code}"
+        if not self._restarts:
+            raise DepthmarkError(f"the {self.name} process {cause}")
         if self._crashes > _MOST_CRASHES:
             raise DepthmarkError(f"the {self.name} process {cause}, {self._crashes} times in a row")
         log.warning("the %s process %s; restarting it", self.name, cause)
         self.end(0)
         self.vitals.restarts += 1
         self.start()
+
+    def has_failed(self) -> bool:
+        return self._process is not None and self._process.exitcode == BAD_INPUT
 
     def end(self, grace_s: float) -> None:
         if self._process is not None and self._process.pid is not None:
@@ -109,25 +119,30 @@ class Worker:
             self._process.join()
 
 
-def supervise(captures: list[Worker], engines: list[Worker], hang_timeout_s: float) -> None:
-    """Returns when every capture has finished, or on Ctrl-C or SIGTERM."""
+def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: float) -> None:
+    """Returns when every capture has finished, or on Ctrl-C or SIGTERM.
+
+    The others are stopped after the captures, and the first of them, the engine, before the rest.
+    """
     signals: list[int] = []
     with _handling(_STOP_SIGNALS, lambda number, _: signals.append(number)):
         try:
-            for worker in engines + captures:
+            for worker in others + captures:
                 worker.start()
             while not (captures and all(worker.vitals.finished for worker in captures)):
                 time.sleep(_TICK_S)
                 if signals:
                     break
-                for worker in engines + captures:
+                for worker in others + captures:
                     worker.check(hang_timeout_s)
         finally:
-            for workers in (captures, engines):
+            for workers in (captures, others[:1], others[1:]):
                 for worker in workers:
                     worker.vitals.stop = True
                 for worker in workers:
                     worker.end(_STOPPING_S)
+    if any(worker.has_failed() for worker in others):  # such as a full disk, as a file is closed
+        raise SystemExit(BAD_INPUT)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from depthmark.engine.images import Image, cut_crop, to_grey
 from depthmark.engine.lbp import lbp_images
 from depthmark.engine.route import Route
 from depthmark.errors import DepthmarkError
+from depthmark.geometry import QUARTER_TURNS
 from depthmark.models.spec import IMAGE_CROP_PX, LANDMARKS, LBP_MODES
 
 STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights")
@@ -47,17 +48,18 @@ class ColorRoute(Route[Image]):
         self._local_shares = weights[:, None]
         self.offsets_mm = forests.offsets_mm
 
-    def propose(self, image: Image, thorough: bool) -> Iterator[np.ndarray]:
+    def propose(self, image: Image, thorough: bool, turns: int = 0) -> Iterator[np.ndarray]:
         """Where the centre of each face would be on a head of average size, the likeliest first."""
         K, distortion, _ = image.lens
-        for sighting in sightings(self._detector, to_grey(image.pixels), _MIN_LOGITS[thorough]):
+        grey = to_grey(image.pixels)
+        for sighting in sightings(self._detector, grey, _MIN_LOGITS[thorough], turns):
             pixel = np.array([[[sighting.x_px, sighting.y_px]]])
             x, y = cv2.undistortPoints(pixel, K, distortion)[0, 0]
             yield np.array([x, y, 1]) * (K[0, 0] * FACE_MM / sighting.width_px)
 
-    def first_view(self, image: Image, centre_mm: np.ndarray) -> Task[View]:
+    def first_view(self, image: Image, centre_mm: np.ndarray, turns: int = 0) -> Task[View]:
         """Centred on the mean shape, once the affine start has laid that on the face."""
-        view = look_at(centre_mm, CAMERA_DOWN, 1.0)
+        view = look_at(centre_mm, QUARTER_TURNS[turns] @ CAMERA_DOWN, 1.0)
         if "affine_start" in self._without:
             return view
         coarse = face_pyramid(cut_crop(image, view))[2]

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from depthmark.engine.batching import Network, Outputs, Task, ask
 from depthmark.engine.crop import View, fill_crop
 from depthmark.engine.finder import Proposal, propose_faces
 from depthmark.engine.route import Route
-from depthmark.models.spec import CROP_PX
+from depthmark.models.spec import CROP_PITCH_MM, CROP_PX
+
+_COVERED_BY_MM = 12.0
 
 
 class Depth(NamedTuple):
@@ -26,12 +29,24 @@ class DepthRoute(Route[Depth]):
         self._landmarker, self.detector = load("landmarker"), load("detector")
         self._points = "points" if refine else "global_points"
 
-    def propose(self, depth: Depth) -> list[Proposal]:
-        return propose_faces(self.detector, *depth)
+    def propose(self, depth: Depth, turns: int = 0) -> list[Proposal]:
+        return propose_faces(self.detector, *depth, turns)
 
     def _estimate(self, sensed: Depth, view: View, mirrored: bool) -> Task[tuple[Outputs, View]]:
         crop = np.empty((1, 2, CROP_PX, CROP_PX), np.float32)
         fill_crop(crop[0], *sensed, view)
         output = yield from ask(self._landmarker, crop[..., ::-1].copy() if mirrored else crop)
         output["points"] = output[self._points]
+        _hide_covered(output["visible_logit"][0], output["points"][0], crop[0, 0])
         return output, view
+
+
+@numba.njit(cache=True)
+def _hide_covered(visible_logit: np.ndarray, points: np.ndarray, depth_mm: np.ndarray) -> None:
+    """The network is slow to doubt a point under a finger. The crop shows it outright."""
+    for n, (u_mm, v_mm, z_mm) in enumerate(points):
+        x, y = u_mm / CROP_PITCH_MM + (CROP_PX - 1) / 2, v_mm / CROP_PITCH_MM + (CROP_PX - 1) / 2
+        if 0 <= x < CROP_PX - 1 and 0 <= y < CROP_PX - 1:
+            farthest_mm = depth_mm[int(y) : int(y) + 2, int(x) : int(x) + 2].max()
+            if farthest_mm < z_mm - _COVERED_BY_MM:
+                visible_logit[n] = -1

@@ -7,6 +7,7 @@ import numpy as np
 
 from depthmark.engine.batching import Network
 from depthmark.engine.pyramid import FACE_PITCH_MM, LEVEL_FOCALS_PX, detector_input, make_level
+from depthmark.geometry import QUARTER_TURNS, turned_pixel
 from depthmark.models.spec import DETECTOR_STRIDE_PX
 
 _MIN_LOGIT = -1.0  # generous: the landmarker has the last word
@@ -20,18 +21,20 @@ Proposal = tuple[np.ndarray, float]  # the face's centre in mm, and the head's s
 
 
 def propose_faces(
-    detector: Network, depth: np.ndarray, mm_per_unit: float, K: np.ndarray
+    detector: Network, depth: np.ndarray, mm_per_unit: float, K: np.ndarray, turns: int
 ) -> list[Proposal]:
-    """The likeliest first."""
+    """Those that are upright after so many quarter turns of the frame, the likeliest first."""
     scored = []
     for focal_px in LEVEL_FOCALS_PX:
         level = make_level(depth, mm_per_unit, K, focal_px)
-        top, bottom, left, right = _worth_searching(level.pitch_mm)
+        centre_x, centre_y = turned_pixel(level.K[0, 2], level.K[1, 2], level.pitch_mm.shape, turns)
+        pitch_mm = np.ascontiguousarray(np.rot90(level.pitch_mm, turns))
+        top, bottom, left, right = _worth_searching(pitch_mm)
         if top >= bottom:
             continue
-        pitch_mm = np.ascontiguousarray(level.pitch_mm[top:bottom, left:right])
+        pitch_mm = np.ascontiguousarray(pitch_mm[top:bottom, left:right])
         cells = detector([(detector_input(pitch_mm, focal_px)[None],)])[0]["cells"][0]
-        scored.append(_decode(cells, pitch_mm, focal_px, level.K[0, 2] - left, level.K[1, 2] - top))
+        scored.append(_decode(cells, pitch_mm, focal_px, centre_x - left, centre_y - top))
     if not scored:
         return []
     rows = np.concatenate(scored)
@@ -39,7 +42,7 @@ def propose_faces(
     for row in rows[np.argsort(-rows[:, 0], kind="stable")[:_MOST_CELLS], 1:].tolist():
         if all(math.dist(row[:3], other[:3]) > _SAME_FACE_MM * other[3] for other in kept):
             kept.append(row)
-    return [(np.array(row[:3]), row[3]) for row in kept]
+    return [(QUARTER_TURNS[turns] @ row[:3], row[3]) for row in kept]
 
 
 @numba.njit(cache=True)

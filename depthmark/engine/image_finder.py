@@ -8,6 +8,7 @@ import numpy as np
 
 from depthmark.engine.batching import Network
 from depthmark.engine.image_pyramid import NOMINAL_FACE_PX, local_contrast, scene_levels
+from depthmark.geometry import turned_pixel
 from depthmark.models.spec import DETECTOR_STRIDE_PX
 
 _MOST_CELLS = 512
@@ -27,16 +28,17 @@ class Sighting(NamedTuple):
         return apart_px < _SAME_FACE_WIDTHS * narrow and wide < _SAME_FACE_RATIO * narrow
 
 
-def sightings(detector: Network, grey: np.ndarray, min_logit: float) -> Iterator[Sighting]:
-    """The likeliest first."""
+def sightings(
+    detector: Network, grey: np.ndarray, min_logit: float, turns: int = 0
+) -> Iterator[Sighting]:
+    """Those that are upright after so many quarter turns of the image, the likeliest first."""
     found = []
     for factor, level in scene_levels(grey):
+        level = np.ascontiguousarray(np.rot90(level, turns))
         logit, right, down, log_size = detector([(local_contrast(level)[None],)])[0]["cells"][0]
         rows, columns = fired = np.nonzero(logit > min_logit)
-        x_px, y_px = (
-            (cells * DETECTOR_STRIDE_PX + 0.5) * factor - 0.5
-            for cells in (columns + right[fired], rows + down[fired])
-        )
+        x_px, y_px = np.array([columns + right[fired], rows + down[fired]]) * DETECTOR_STRIDE_PX
+        x_px, y_px = (np.array(turned_pixel(x_px, y_px, level.shape, -turns)) + 0.5) * factor - 0.5
         width_px = np.exp(log_size[fired].clip(-1, 1)) * NOMINAL_FACE_PX * factor
         found += np.column_stack([logit[fired], x_px, y_px, width_px]).tolist()
     kept: list[Sighting] = []

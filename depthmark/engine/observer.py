@@ -21,6 +21,7 @@ from depthmark.engine.route import (
     TRACKING_PASSES,
     Measurement,
 )
+from depthmark.geometry import QUARTER_TURNS
 
 _SPARE_PROPOSALS = 2
 _DEPTH_ROUTE_RANGE_MM = 1900.0
@@ -95,15 +96,15 @@ class Observer:
             return fuse(by_depth, early[0], seen[0], self.color.offsets_mm) or by_depth
         return (yield from self._add_image(scene, by_depth))
 
-    def discover_in_depth(self, scene: Scene, roster: Roster) -> Task[None]:
-        """Adds faces where there is none yet."""
+    def discover_in_depth(self, scene: Scene, roster: Roster, turns: int) -> Task[None]:
+        """Adds faces where there is none yet, of those that so many quarter turns make upright."""
         if (depth := scene.depth) is None:
             return
         spare = _SPARE_PROPOSALS
-        for centre_mm, size in self.depth.propose(depth):
+        for centre_mm, size in self.depth.propose(depth, turns):
             if not roster.is_free(centre_mm, True):
                 continue
-            view = look_at(centre_mm, CAMERA_DOWN, size)
+            view = look_at(centre_mm, QUARTER_TURNS[turns] @ CAMERA_DOWN, size)
             face = yield from self.depth.measure(depth, view, STARTING_PASSES)
             is_wanted = face.is_likely and roster.is_free(face.centre_mm, True)
             if is_wanted and (face.is_sure or (yield from self._is_vouched_for(scene, face))):
@@ -117,16 +118,16 @@ class Observer:
         is_near = by_depth.centre_mm[2] < RELIEF_RANGE_MM
         return is_near and (yield from self._add_image(scene, by_depth)).is_sure
 
-    def discover_in_images(self, scene: Scene, roster: Roster) -> Task[None]:
+    def discover_in_images(self, scene: Scene, roster: Roster, turns: int) -> Task[None]:
         if not scene.images:
             return
         is_lit = len(scene.images) == 1 or not is_dark(scene.images[0].pixels)
         image = scene.images[0 if is_lit else 1]
         spare, to_depth = _SPARE_PROPOSALS, image.lens.to_depth[:3]
-        for centre_mm in self.color.propose(image, thorough=roster.is_empty()):
+        for centre_mm in self.color.propose(image, roster.is_empty(), turns):
             if not roster.is_free(to_depth @ (*centre_mm, 1), False):
                 continue
-            view = yield from self.color.first_view(image, centre_mm)
+            view = yield from self.color.first_view(image, centre_mm, turns)
             face = yield from self.color.measure(image, view, STARTING_PASSES)
             is_wanted = face.is_sure and roster.is_free(to_depth @ (*face.centre_mm, 1), False)
             if is_wanted and not _is_spoilt(scene, image, face.next_view):

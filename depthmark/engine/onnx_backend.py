@@ -14,20 +14,23 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 
+def open_session(model: bytes, has_one_shape: bool = True) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # at a camera's rate, a second thread only burns a core
+    options.log_severity_level = 4
+    options.enable_mem_pattern = has_one_shape  # a memory plan would be kept for each
+    return onnxruntime.InferenceSession(
+        model,
+        options,
+        ["CPUExecutionProvider"],
+        disabled_optimizers=["SkipLayerNormFusion"],  # three times slower than its parts
+    )
+
+
 class OnnxNetwork:
     def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # at a camera's rate, a second thread only burns a core
-        options.log_severity_level = 4
-        # A detector's input changes shape, and a memory plan would be kept for each.
-        options.enable_mem_pattern = not path.stem.endswith("detector")
         with blaming(path, Exception, as_="not an ONNX model"):
-            self._session = onnxruntime.InferenceSession(
-                path.read_bytes(),
-                options,
-                ["CPUExecutionProvider"],
-                disabled_optimizers=["SkipLayerNormFusion"],  # three times slower than its parts
-            )
+            self._session = open_session(path.read_bytes(), not path.stem.endswith("detector"))
             check_format(self._session.get_modelmeta().custom_metadata_map.get("depthmark_format"))
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._outputs = [each.name for each in self._session.get_outputs()]

@@ -33,7 +33,7 @@ def demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
     """Each frame is a still, so that every network of the route has its say in each."""
     observer = Observer({route: folder}, load)
     stills = [(Tracks(observer, 1), Intake(route).take(frame).scene) for frame in _demo_frames()]
-    finish(together([tracks.update(scene) for tracks, scene in stills]))
+    finish(together([tracks.update(scene, 0) for tracks, scene in stills]))
     faces = [track.latest for tracks, _ in stills for track in tracks.numbered(count())]
     # Colour only assumes a distance, so its points are compared at that of the demo's head.
     return [

@@ -11,6 +11,7 @@ _STILL_TIME_CONSTANT_S = 0.2
 _LONGEST_GAP_S = 0.5
 # Movement that passes unsmoothed, in units of the points' own sigma: of the head, and of one point.
 _HEAD_MOVEMENT, _POINT_MOVEMENT = 1.6, 2.5
+_WEIGHT_MOVEMENT = 0.13  # of a blendshape
 _DISTANCE_MOVEMENT = 0.06  # a share of the distance
 
 
@@ -39,7 +40,16 @@ def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Mea
         new_scale,
         memory,
     )
-    return current._replace(points_mm=points_mm, pose=pose)
+    expression = _blend_weights(previous.expression, current.expression, memory)
+    return current._replace(points_mm=points_mm, pose=pose, expression=expression)
+
+
+@numba.njit(cache=True)
+def _blend_weights(old: np.ndarray, new: np.ndarray, memory: float) -> np.ndarray:
+    blended = new.copy()
+    for n, back in enumerate(old - new):
+        blended[n] += back * memory * math.exp(-((back / _WEIGHT_MOVEMENT) ** 4))
+    return blended
 
 
 @numba.njit(cache=True)

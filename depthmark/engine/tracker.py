@@ -99,7 +99,7 @@ class Tracker:
         """Empties `waiting`."""
         taken = list(waiting.items())
         waiting.clear()
-        finish(together([tracks.update(now.scene) for _, (tracks, now) in taken]))
+        finish(together([tracks.update(now.scene, now.elapsed_s) for _, (tracks, now) in taken]))
         return [self._report(source, *its) for source, its in taken]
 
     def _report(self, source: str, tracks: Tracks, now: Moment) -> Result:

@@ -9,14 +9,21 @@ import numpy as np
 from depthmark.engine.batching import Task, together
 from depthmark.engine.observer import Observer, Scene
 from depthmark.engine.route import Measurement
+from depthmark.engine.searches import Searches
 
 # Counted in frames, not seconds, so that no clock can change what is found.
 _MOST_DOUBTFUL_FRAMES = 30
-_SEARCH_EVERY_FRAMES = 8
-_REMEMBER_FRAMES = 15
+_URGENT_FRAMES = 15
+_REMEMBER_S = 2.0  # and at least those urgent frames
+_STEPS_S = (0.001, 0.25)  # any other step between frames is a pause or a jump of the clock
 _SAME_FACE_MM = 75.0
-_RETURNED_WITHIN_MM = 150.0
 _ASSUMED_DISTANCE_RATIO = 2.0
+# How far a face may be from where it was heading, and how much nearer or farther it may look:
+# at once, and more for each second.
+_STRAY_MM, _STRAY_LOG_ZOOM = (150.0, 150.0), (0.2, 0.3)
+_SPEED_MEMORY_S = 0.15
+# To weigh claims to a face, as millimetres of straying.
+_MM_PER_DOUBT_MM, _MM_PER_LOG_SIZE = 10.0, 1000.0
 
 
 @dataclass
@@ -24,25 +31,57 @@ class Track:
     id: int  # below 0 until the frame that found it is reported
     latest: Measurement
     reported: Measurement | None = None  # the last frame's, after smoothing
+    velocity_mm_s: np.ndarray | float = 0.0
+    unseen_s: float = 0.0
     missed_frames: int = 0
     doubtful_frames: int = 0
 
-    def accepts(self, measurement: Measurement) -> bool:
-        self.doubtful_frames = 0 if measurement.is_sure else self.doubtful_frames + 1
-        return self.doubtful_frames <= _MOST_DOUBTFUL_FRAMES
+    def accepts(self, face: Measurement) -> bool:
+        self.doubtful_frames = 0 if face.is_sure else self.doubtful_frames + 1
+        return self.doubtful_frames <= _MOST_DOUBTFUL_FRAMES and self.looks_as_large_as(face)
 
-    def apart_mm(self, centre_mm: np.ndarray, is_metric: bool) -> float:
+    def looks_as_large_as(self, face: Measurement) -> bool:
+        """Otherwise it is someone who passes in front, or stands behind."""
+        old, new = self.latest.next_view, face.next_view
+        log_zoom = math.log(old.distance_mm * new.size / (new.distance_mm * old.size))
+        return abs(log_zoom) < _STRAY_LOG_ZOOM[0] + _STRAY_LOG_ZOOM[1] * self.unseen_s
+
+    def move_to(self, face: Measurement) -> None:
+        if _is_metric(face) == _is_metric(self.latest):
+            step_mm = face.centre_mm - self.latest.centre_mm - self.velocity_mm_s * self.unseen_s
+            self.velocity_mm_s += step_mm / (self.unseen_s + _SPEED_MEMORY_S)
+        self.latest, self.unseen_s = face, 0.0
+
+    def apart_mm(self, centre_mm: np.ndarray, is_metric: bool, ahead_s: float = 0.0) -> float:
         """On a head of average size. An assumed distance says little, but its direction holds."""
-        view = self.latest.next_view
-        if not is_metric or self.latest.basis == "color":
-            ratio = view.distance_mm / math.hypot(*centre_mm.tolist())
-            if max(ratio, 1 / ratio) < _ASSUMED_DISTANCE_RATIO:
+        expected_mm = self.latest.centre_mm + self.velocity_mm_s * ahead_s
+        if not (is_metric and _is_metric(self.latest)):
+            ratio = math.hypot(*expected_mm.tolist()) / math.hypot(*centre_mm.tolist())
+            if 1 / _ASSUMED_DISTANCE_RATIO < ratio < _ASSUMED_DISTANCE_RATIO:
                 centre_mm = centre_mm * ratio
-        return math.dist(centre_mm.tolist(), self.latest.centre_mm.tolist()) / view.size
+        return math.dist(centre_mm.tolist(), expected_mm.tolist()) / self.latest.next_view.size
+
+    def surprise_mm(self, face: Measurement) -> float:
+        """Of a face that was followed from here, to say which of two tracks it belongs to."""
+        expected_mm = self.latest.centre_mm + self.velocity_mm_s * self.unseen_s
+        return math.dist(face.centre_mm, expected_mm) + _MM_PER_DOUBT_MM * face.doubt_mm
+
+    def mismatch_mm(self, face: Measurement) -> float:
+        """With a face that has appeared. While hidden, this one may have gone on, or stopped."""
+        stray_mm = min(
+            self.apart_mm(face.centre_mm, _is_metric(face), share * self.unseen_s)
+            + (1 - share) * _SAME_FACE_MM / 2
+            for share in (0, 0.5, 1)
+        )
+        if not (face.is_shaped_by_image or self.latest.is_shaped_by_image):
+            log_size = math.log(face.next_view.size / self.latest.next_view.size)
+            stray_mm += _MM_PER_LOG_SIZE * abs(log_size)
+        limit_mm = _STRAY_MM[0] + _STRAY_MM[1] * self.unseen_s + _SAME_FACE_MM
+        return stray_mm if stray_mm < limit_mm and self.looks_as_large_as(face) else math.inf
 
 
-def _place(face: Measurement) -> tuple[np.ndarray, bool]:
-    return face.centre_mm, face.basis != "color"
+def _is_metric(face: Measurement) -> bool:
+    return face.basis != "color"
 
 
 class Tracks:
@@ -50,37 +89,46 @@ class Tracks:
         self._observer, self._max_faces = observer, max_faces
         self._followed: list[Track] = []
         self._lost: list[Track] = []
-        self._frames_since_search = 0
+        self._searches = Searches()
 
-    def update(self, scene: Scene) -> Task[None]:
-        earlier, self._followed = self._followed, []
-        faces = yield from together([self._observer.follow(scene, t.latest) for t in earlier])
-        for track, face in zip(earlier, faces, strict=True):
-            if face and track.accepts(face) and self.is_free(*_place(face)):
-                track.latest = face
-                self._followed.append(track)
-            else:
-                self._lost.append(track)
+    def update(self, scene: Scene, elapsed_s: float) -> Task[None]:
+        for track in self._followed + self._lost:
+            track.unseen_s += min(max(elapsed_s, _STEPS_S[0]), _STEPS_S[1])
+        yield from self._follow(scene)
 
         # As a hand moves on, an image's landmarker knows the face again before its detector does.
-        awaited = [t.latest for t in self._lost if t.missed_frames and scene.images]
-        for last in awaited:
+        missed = [track for track in self._lost if track.missed_frames <= _URGENT_FRAMES]
+        for last in [track.latest for track in missed if track.missed_frames and scene.images]:
             face = None if self.is_full() else (yield from self._observer.follow(scene, last))
             if face and face.is_sure:
                 self.add(face)
 
-        self._frames_since_search += 1
-        is_urgent = bool(self._lost or not self._followed)
-        # Otherwise the two searches take turns, so that no one frame pays for both.
-        in_images = is_urgent or self._frames_since_search == _SEARCH_EVERY_FRAMES // 2
-        if (is_urgent or self._frames_since_search >= _SEARCH_EVERY_FRAMES) and not self.is_full():
-            self._frames_since_search = 0
-            yield from self._observer.discover_in_depth(scene, self)
-        if in_images and not self.is_full():
-            yield from self._observer.discover_in_images(scene, self)
+        is_missing = any(track.missed_frames <= _URGENT_FRAMES for track in self._lost)
+        for in_depth, turns in self._searches.due(self, is_missing):
+            if in_depth:
+                yield from self._observer.discover_in_depth(scene, self, turns)
+            else:
+                yield from self._observer.discover_in_images(scene, self, turns)
+        if self._followed:
+            self._searches.stand_like(self._followed[0].latest.pose)
         for track in self._lost:
             track.missed_frames += 1
-        self._lost = [track for track in self._lost if track.missed_frames <= _REMEMBER_FRAMES]
+        self._lost = [
+            t for t in self._lost if t.missed_frames <= _URGENT_FRAMES or t.unseen_s < _REMEMBER_S
+        ]
+
+    def _follow(self, scene: Scene) -> Task[None]:
+        earlier, self._followed = self._followed, []
+        faces = yield from together([self._observer.follow(scene, t.latest) for t in earlier])
+        pairs = list(zip(earlier, faces, strict=True))
+        if len(pairs) > 1:  # as two people cross, both tracks may land on the one in front
+            pairs.sort(key=lambda pair: pair[0].surprise_mm(pair[1]) if pair[1] else 0)
+        for track, face in pairs:
+            if face and track.accepts(face) and self.is_free(face.centre_mm, _is_metric(face)):
+                track.move_to(face)
+                self._followed.append(track)
+            else:
+                self._lost.append(track)
 
     def numbered(self, ids: Iterator[int]) -> list[Track]:
         """The faces by id. Numbering them only now keeps the ids the same in any batch."""
@@ -99,9 +147,11 @@ class Tracks:
         return all(track.apart_mm(centre_mm, is_metric) > _SAME_FACE_MM for track in self._followed)
 
     def add(self, face: Measurement) -> None:
-        """A face that was lost nearby a moment ago gets its id back."""
-        if self.is_free(*_place(face)):
-            gaps_mm = [track.apart_mm(*_place(face)) for track in self._lost]
-            has_returned = gaps_mm and min(gaps_mm) < _RETURNED_WITHIN_MM
-            face_id = self._lost.pop(gaps_mm.index(min(gaps_mm))).id if has_returned else -1
-            self._followed.append(Track(face_id, face))
+        """A face that was lost a moment ago gets its id back."""
+        if not self.is_free(face.centre_mm, _is_metric(face)):
+            return
+        track, gaps_mm = Track(-1, face), [track.mismatch_mm(face) for track in self._lost]
+        if min(gaps_mm, default=math.inf) < math.inf:
+            returned = self._lost.pop(gaps_mm.index(min(gaps_mm)))
+            track.id, track.velocity_mm_s = returned.id, returned.velocity_mm_s
+        self._followed.append(track)

@@ -11,7 +11,7 @@ from depthmark.capture.sources import open_source
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import blaming
 from depthmark.evaluation.stills import NewTracker, distances, in_mm, mean, metric_faces
-from depthmark.evaluation.upsets import lights_off, moved_color_camera
+from depthmark.evaluation.upsets import lights_off, moved_color_camera, turned_camera
 from depthmark.face import Face
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.geometry import project
@@ -43,6 +43,7 @@ def _score_mode(
     return {
         **score_orbit(frames, to_head, new_tracker()),
         "smoothed": score_orbit(frames, to_head, new_tracker(smooth=True)),
+        "turned_camera": turned_camera(frames, new_tracker),
         "jitter_mm": _jitter(folder / "still-glasses.npz", new_tracker(smooth=True)),
         "unsmoothed_jitter_mm": _jitter(folder / "still-glasses.npz", new_tracker()),
         "faces_in_each_frame": {

@@ -8,7 +8,15 @@ import numpy as np
 
 from depthmark.evaluation.stills import NewTracker, distances, in_mm, mean, metric_faces
 from depthmark.frame import Frame
-from depthmark.geometry import intrinsics, project, rigid_transform, rotation_from_angles
+from depthmark.geometry import (
+    QUARTER_TURNS,
+    intrinsics,
+    pinhole,
+    project,
+    rigid_transform,
+    rotation_from_angles,
+    turned_pixel,
+)
 
 _TO_MOVED_CAMERA = rigid_transform(rotation_from_angles(7, -3, 4), np.array([-59.0, 0, 0]))
 _ZOOM, _OVERSAMPLING = 1.3, 3
@@ -49,6 +57,35 @@ def moved_color_camera(frames: list[Frame], new_tracker: NewTracker) -> dict[str
             fused += faces[1].route == "fused"
     worst_mm = max(gaps_mm, default=None)
     return {"found": len(gaps_mm), "fused": fused, "gap_mm": mean(gaps_mm), "worst_mm": worst_mm}
+
+
+def turned(frame: Frame, turns: int) -> Frame:
+    """As if the camera lay on its side, or hung upside down. Its colour must be aligned."""
+    assert frame.depth is not None and frame.K is not None
+    (fx, _, cx), (_, fy, cy), _ = frame.K
+    fx, fy = (fy, fx) if turns % 2 else (fx, fy)
+    K = pinhole(fx, fy, *turned_pixel(cx, cy, frame.depth.shape, turns))
+    color = None if frame.color is None else np.rot90(frame.color, turns)
+    return replace(frame, depth=np.rot90(frame.depth, turns), color=color, K=K)
+
+
+def turned_camera(frames: list[Frame], new_tracker: NewTracker) -> dict[str, Any]:
+    def follow(turns: int) -> dict[int, np.ndarray]:
+        tracker, back = new_tracker(), QUARTER_TURNS[turns].T
+        found = enumerate(metric_faces(tracker, turned(frame, turns)) for frame in frames)
+        return {number: in_mm(faces[0]) @ back for number, faces in found if faces}
+
+    upright, figures = follow(0), {}
+    for turns in (1, 2, 3):
+        found = follow(turns)
+        gaps_mm = [distances(found[n], upright[n]).mean() for n in found.keys() & upright.keys()]
+        figures[str(90 * turns)] = {
+            "first_frame": min(found, default=None),
+            "found": len(found),
+            "gap_mm": mean(gaps_mm),
+            "worst_gap_mm": max(gaps_mm, default=None),
+        }
+    return figures
 
 
 def lights_off(frames: list[Frame], new_tracker: NewTracker) -> dict[str, Any]:

@@ -9,13 +9,14 @@ from typing import Any
 
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
-from depthmark.evaluation import clips, kinect, photos, rendered, scans
+from depthmark.evaluation import clips, kinect, movement, photos, rendered, scans
 from depthmark.evaluation.stills import NewTracker
 from depthmark.models.weight_files import ROUTE_FILES, route_folders
 
 _YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
     "synthetic": rendered.synthetic,
     "response": rendered.response,
+    "movement": movement.movement,
     "kinect": kinect.kinect,
     "clips": clips.clips,
     "300w": photos.landmarks,

@@ -7,6 +7,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.random import Generator
 
@@ -92,7 +93,7 @@ def _of_photo(
     _check_on_face(labels_mm, centre_mm)
     for number in count():
         view = _jostled(centre_mm, face.pose.matrix[:3, 1], number, rng)
-        crop = cut_crop(image, view)
+        crop = cv2.convertScaleAbs(cut_crop(image, view))
         crop = degrade(relight(crop, rng), rng, most_shrinking=2) if number % 2 else crop
         yield crop, to_crop(labels_mm, view)[:, :2]
 

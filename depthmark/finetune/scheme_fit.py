@@ -51,7 +51,7 @@ def fit_scheme(names: tuple[str, ...], training: Seen, validation: Seen) -> Sche
         solutions.append([np.linalg.solve(normal + np.diag(each), moments) for each in penalties])
         terms, wanted = _equations(validation.of_point(number), nearest[-1])
         squares += ((solutions[-1] @ terms.T - wanted) ** 2).sum(axis=1)
-    best = np.array(solutions)[:, squares.argmin()]
+    best: np.ndarray = np.array(solutions)[:, squares.argmin()]
     blend, offsets_mm = best[:, :LANDMARKS], best[:, LANDMARKS:]
     blend[np.arange(len(names)), nearest] += 1 - blend.sum(axis=1)
     return Scheme(names, blend, offsets_mm, np.array(nearest), 1.0, ())

@@ -29,8 +29,9 @@ class Publisher:
             )
         return self._was_subscribed
 
-    def publish_result(self, result: Result, sequence: int) -> None:
-        self._socket.send(wire.encode_result(result, sequence))
+    def publish_result(self, result: Result, sequence: int) -> bytes:
+        self._socket.send(message := wire.encode_result(result, sequence))
+        return message
 
     def publish_status(self, status: Status) -> None:
         self.was_subscribed()

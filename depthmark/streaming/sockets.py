@@ -116,6 +116,12 @@ class Server:
             raise DepthmarkError(f"cannot bind {endpoint}: {cause}") from None
         return socket
 
+    def connect(self, kind: int, endpoint: str, options: dict[int, int]) -> zmq.Socket:
+        """To a process of the same run, on this computer."""
+        self._sockets.append(socket := _socket(self._context, kind, endpoint, options))
+        socket.connect(checked_endpoint(endpoint, has_keys=False))
+        return socket
+
     def close(self) -> None:
         if self._authenticator:
             self._authenticator.stop()

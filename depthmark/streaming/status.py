@@ -1,6 +1,6 @@
 """The engine's health, published twice a second."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -21,3 +21,4 @@ class Status:
     rejected: int  # malformed, oversized or unusable messages
     disconnects: int  # captures that left, or were cut off for a far oversized message
     sources: dict[str, SourceStatus]
+    about: dict = field(default_factory=dict)  # the fields of an `About`

@@ -121,7 +121,7 @@ def decode_status(data: bytes) -> Status:
             for name, source in message["sources"].items()
         }
         kinds = {name: kind for name, kind in Status.__annotations__.items() if name != "sources"}
-        return Status(**_typed(message, **kinds), sources=sources)
+        return Status(**_typed({"about": {}} | message, **kinds), sources=sources)
 
 
 def encode_delivery(delivery: Delivery) -> list[Any]:

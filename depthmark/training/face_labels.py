@@ -6,12 +6,40 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from depthmark.models.landmarker import Estimate
-from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, MIRRORED_POINTS
+from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, LANDMARKS, MIRRORED_POINTS
 from depthmark.training.loop import Batch
 
 _MIRRORED_EXPRESSIONS = [
     EXPRESSIONS.index(name) for group in EXPRESSION_GROUPS.values() for name in reversed(group)
 ]
+# Movements that barely show, and which a network would otherwise average away: the points of the
+# left side that each is seen by, and the weight that it adds to their errors.
+_SUBTLE = {
+    "mouthFrown": ([54, 64], 2.5),
+    "mouthLowerDown": ([55, 56, 57, 65, 66], 0.5),
+    "browInnerUp": ([22, 23, 24], 0.5),
+    "browOuterUp": ([24, 25, 26], 0.5),
+    "browDown": ([22, 23, 24], 0.5),
+}
+_CORNERS, _CORNER_WEIGHT = [48, 54, 60, 64], 2.5
+
+
+def _emphases() -> Tensor:
+    table = torch.zeros(len(EXPRESSIONS), LANDMARKS)
+    for group, (points, weight) in _SUBTLE.items():
+        left, right = map(EXPRESSIONS.index, EXPRESSION_GROUPS[group])
+        table[left, points] = table[right, MIRRORED_POINTS[points]] = weight
+    return table
+
+
+_EMPHASES = _emphases()
+
+
+def point_weights(batch: Batch) -> Tensor:
+    """(B, 68), for the errors."""
+    weights = 1 + batch["expression"].clamp(max=2) @ _EMPHASES.to(batch["expression"].device)
+    weights[:, _CORNERS] += _CORNER_WEIGHT - 1
+    return weights
 
 
 def mirror_labels(labels: dict[str, np.ndarray]) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from depthmark.engine.crop import fill_crop, look_at, to_crop
 from depthmark.models.landmarker import Fusion, Landmarker
 from depthmark.models.spec import CROP_PX
-from depthmark.training.face_labels import face_losses, mirror_labels, on_faces
+from depthmark.training.face_labels import face_losses, mirror_labels, on_faces, point_weights
 from depthmark.training.loop import Batch, Recipe, as_tensors, stack
 from depthmark.training.renders import MM_PER_UNIT
 from depthmark.training.scene import log_uniform
@@ -93,7 +93,7 @@ def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     # Faces that are all but hidden would otherwise swamp those that can be measured.
     weight = (6 / (3 + error.detach().mean(dim=1, keepdim=True))).clamp(max=1.5)
     figures = face_losses(estimate, batch, error / _MEAN_LENGTH_3D)
-    figures["loss"] += on_faces(batch, weight * (error + 0.3 * global_error))
+    figures["loss"] += on_faces(batch, weight * point_weights(batch) * (error + 0.3 * global_error))
     return figures | {
         "error_mm": on_faces(batch, error * batch["size"][:, None]),
         "global_error_mm": on_faces(batch, global_error * batch["size"][:, None]),

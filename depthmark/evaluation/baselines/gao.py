@@ -91,10 +91,14 @@ def run_gao(
         for name in gao_forests.FEATURES
     }
     figures["by_trees"] = {
-        name: {str(n): _errors(test, its[n - 1, len(validation) :]).mean() for n in _TREE_COUNTS}
+        name: {
+            str(count): _errors(test, with_trees[len(validation) :]).mean()
+            for count, with_trees in enumerate(its, 1)
+            if count in _TREE_COUNTS
+        }
         for name, its in local.items()
     }
-    stages = {"global": matched, "local": local["hog"][_PAPERS_TREES - 1]}
+    stages = {"global": matched, "local": local["hog"][:_PAPERS_TREES][-1]}
     components, truth = _COMPONENTS[len(names)], np.array([face.labels() for face in validation])
     shares = component_weights(
         matched[: len(truth)], stages["local"][: len(truth)], truth, components

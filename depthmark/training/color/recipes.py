@@ -19,7 +19,7 @@ from depthmark.training import detector_recipe
 from depthmark.training.color.augment import degrade, occlude, relight
 from depthmark.training.color.portraits import SPAN_MM
 from depthmark.training.color.scenes import SCENE_PX
-from depthmark.training.face_labels import face_losses, mirror_labels, on_faces
+from depthmark.training.face_labels import face_losses, mirror_labels, on_faces, point_weights
 from depthmark.training.loop import Batch, Recipe, as_tensors, stack
 
 # Deviations of the crop's centre (x, y in mm), roll (radians) and logarithmic size.
@@ -124,6 +124,7 @@ def _score_landmarker(network: Any, batch: Batch) -> dict[str, Tensor]:
     errors, relief_errors = misses[..., :2].norm(dim=-1), misses[..., 2].abs()
     # Faces that are all but hidden would otherwise swamp those that can be measured.
     weight = (6 / (3 + errors[0].detach().mean(dim=1, keepdim=True))).clamp(max=1.5)
+    weight = weight * point_weights(batch)
     final, wide, coarse = errors + 0.15 * relief_errors
     figures = face_losses(estimate, batch, errors[0] / _MEAN_LENGTH_2D)
     figures["loss"] += on_faces(

@@ -1,0 +1,35 @@
+"""Picks the face for an output that carries only one."""
+
+import time
+
+from depthmark.face import Face, Result
+
+_GONE_AFTER_S = 2.5  # longer than the tracker keeps an id for a face that is hidden
+
+
+class OneFace:
+    """Stays on the nearest face that it first sees, until that id has ended, or on `face_id`."""
+
+    def __init__(self, face_id: int | None = None) -> None:
+        self._id, self._is_pinned = face_id, face_id is not None
+        self._camera: tuple[str, str] | None = None
+        self._seen_at_s = self._heard_at_s = 0.0
+
+    def is_about(self, result: Result) -> bool:
+        """False for another camera's result, while this face's camera still sends."""
+        is_silent = time.monotonic() - self._heard_at_s > _GONE_AFTER_S
+        return self._camera in (None, (result.run_id, result.source)) or is_silent
+
+    def pick(self, result: Result) -> Face | None:
+        if not self.is_about(result):
+            return None
+        camera, self._heard_at_s = (result.run_id, result.source), time.monotonic()
+        face = next((face for face in result.faces if face.id == self._id), None)
+        is_gone = camera != self._camera or abs(result.time_s - self._seen_at_s) > _GONE_AFTER_S
+        if face is None and is_gone and not self._is_pinned:
+            face = min(result.faces, key=lambda face: face.pose.position_mm[2], default=None)
+        if face:
+            self._id, self._camera, self._seen_at_s = face.id, camera, result.time_s
+        elif is_gone:
+            self._camera = None
+        return face
