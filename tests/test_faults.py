@@ -10,6 +10,7 @@ RECOVERY_S = 3
 
 
 @pytest.mark.parametrize("fault", ["unplugged", "stalled"])
+@pytest.mark.alone
 def test_a_lost_camera_is_reopened(rs, rig, tmp_path, subscriber, fault):
     live = rig(serials=["111"])
     before = fresh_result(subscriber, STARTING_S)
@@ -24,6 +25,7 @@ def test_a_lost_camera_is_reopened(rs, rig, tmp_path, subscriber, fault):
     assert "restarting" not in live.output
 
 
+@pytest.mark.alone
 def test_a_capture_that_restarts_while_unplugged_waits_for_the_camera(
     rs, rig, tmp_path, subscriber
 ):
@@ -36,6 +38,7 @@ def test_a_capture_that_restarts_while_unplugged_waits_for_the_camera(
     assert fresh_result(subscriber, RECOVERY_S)
 
 
+@pytest.mark.alone
 def test_a_device_clock_that_wraps_or_jumps_changes_nothing(rs, rig, tmp_path, subscriber):
     rig(serials=["111"])
     results = [fresh_result(subscriber, STARTING_S)]
@@ -51,6 +54,7 @@ def test_a_device_clock_that_wraps_or_jumps_changes_nothing(rs, rig, tmp_path, s
 @posix_only
 @pytest.mark.parametrize("fault", ["kill", "suspend"])
 @pytest.mark.parametrize("name", ["capture", "engine"])
+@pytest.mark.alone
 def test_a_crashed_or_hung_process_is_restarted(rig, subscriber, name, fault):
     live = rig(camera="demo")
     before = take(subscriber, 10)[-1]
@@ -86,6 +90,7 @@ def test_warming_up_is_no_hang(rig, subscriber):
     assert "restarting" not in live.output
 
 
+@pytest.mark.alone
 def test_a_slow_engine_skips_to_the_newest_frame_and_counts(rig, subscriber):
     rig(camera="demo", engine_s=0.1, wait_for_subscriber=True)
     results, ages_s = take(subscriber, 1), []

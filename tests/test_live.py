@@ -29,6 +29,7 @@ from depthmark import Subscriber, Tracker, open_source
 RUN_LIVE = [sys.executable, ROOT / "run_live.py"]
 
 
+@pytest.mark.alone
 def test_replay_delivers_every_frame_at_its_pace_and_exits(start, tmp_path, endpoint):
     clip = save_clip(tmp_path / "a.npz", 20, t=100 + np.arange(20) * 0.05)
     live = start(*RUN_LIVE, "--replay", clip, "--publish", endpoint, "--wait-for-subscriber")
@@ -113,6 +114,7 @@ def test_a_dead_engine_has_no_status(start, endpoint, subscriber):
     assert subscriber.status is None
 
 
+@pytest.mark.alone
 def test_slow_late_and_dead_subscribers_delay_no_one(start, endpoint, subscriber):
     start(*RUN_LIVE, "--camera", "demo", "--publish", endpoint)
     dying = start(*DEPTHMARK, "subscribe", endpoint)

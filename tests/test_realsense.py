@@ -133,6 +133,7 @@ def test_a_damaged_recording_gives_frames_or_a_clear_error(small_db3, tmp_path_f
         assert "a.db3" in str(error)
 
 
+@pytest.mark.alone
 def test_a_live_camera_gives_all_its_streams_and_unix_times(rs, software, tmp_path):
     ports = [software.Port(tmp_path, serial) for serial in ("111", "222")]
     with RealSenseCamera("222", devices=lambda: [d for p in ports for d in p.devices()]) as camera:
@@ -147,6 +148,7 @@ def test_a_live_camera_gives_all_its_streams_and_unix_times(rs, software, tmp_pa
     assert_on_the_right_colour_pixels(rs, software, Tracker().process(frame).faces[0], true_mm)
 
 
+@pytest.mark.alone
 def test_several_cameras_each_name_their_results(rs, rig, tmp_path, subscriber):
     live = rig(serials=["111", "222"], record=tmp_path / "take")
     seen = set()
@@ -202,6 +204,7 @@ def test_a_camera_in_use_says_so(software):
         next(iter(RealSenseCamera(devices=lambda: [camera.device])))
 
 
+@pytest.mark.alone
 def test_no_camera_is_said_quickly_with_the_remedy(rs, endpoint):
     if len(rs.context().query_devices()):
         pytest.skip("a camera is plugged in")

@@ -97,6 +97,7 @@ def test_a_damaged_manifest_gives_the_frames_or_a_clear_error(tmp_path_factory, 
         assert "recording" in str(error)
 
 
+@pytest.mark.alone
 def test_a_live_recording_tracks_and_replays_as_it_was(start, tmp_path, endpoint, subscriber):
     folder = tmp_path / "take"
     live = start(*DEPTHMARK, "live", "--camera", "demo", "--record", folder, "--publish", endpoint)
@@ -132,6 +133,7 @@ def test_recording_a_file_loses_nothing(tmp_path):
 
 
 @posix_only
+@pytest.mark.alone
 def test_killing_every_process_loses_under_a_second(rig, tmp_path, subscriber):
     live = rig(camera="demo", record=tmp_path / "take")
     take(subscriber, 20)
@@ -148,6 +150,7 @@ def test_killing_every_process_loses_under_a_second(rig, tmp_path, subscriber):
 
 
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs Linux's prlimit")
+@pytest.mark.alone
 def test_a_disk_that_takes_no_more_costs_only_the_recording(rig, tmp_path, subscriber):
     live = rig(camera="demo", record=tmp_path / "take")
     last = take(subscriber, 40)[-1]

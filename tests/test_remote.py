@@ -36,6 +36,7 @@ def engine(start, frames, endpoint):
     )
 
 
+@pytest.mark.alone
 def test_one_engine_serves_captures_that_come_and_go(start, engine, frames, tmp_path, subscriber):
     start(*DEPTHMARK, "capture", "--camera", "demo", "--frames", frames)
     first = engine()

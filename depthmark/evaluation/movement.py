@@ -8,24 +8,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from depthmark.evaluation.stills import NewTracker, distances, mean
+from depthmark.evaluation.rendered import blendshape_correlations
+from depthmark.evaluation.sitter import SEED, Sitter
+from depthmark.evaluation.stills import NewTracker, distances, in_mm, mean
 from depthmark.face import Face
-from depthmark.geometry import intrinsics, project, rigid_transform, rotation_from_angles
+from depthmark.geometry import project, rigid_transform
 from depthmark.models.spec import EXPRESSIONS, INNER, LANDMARKS
-from depthmark.training import props
+from depthmark.training import props, scene
 from depthmark.training.canvas import Canvas
 from depthmark.training.expressions import Pull
-from depthmark.training.filming import Camera, Cast, Shot, expression, film
-from depthmark.training.person import PersonRenderer, Placement, Truth
+from depthmark.training.filming import Shot
+from depthmark.training.person import Placement, Truth
 from depthmark.training.renders import load_people
-from depthmark.training.sensor import random_sensor
 
-SEED, PEOPLE = 20270107, 16  # far from any training seed
-_RANGE_MM = (400, 800)
+PEOPLE, _STILLS = 16, 30
 _FPS, _LIP_HZ, _LIP_MM, _DROOP_MM = 30, 6, 10.0, 8.0
 _HELD_FRAMES = 12
 _LOWER_LIP, _CORNERS = 57, {"Right": 48, "Left": 54}
@@ -33,43 +33,6 @@ _SIDED = ("mouthSmile", "mouthFrown", "browOuterUp", "browDown", "eyeBlink")
 _MODES = ("depth", "fused")
 
 Figures = Iterator[tuple[str, Any]]
-
-
-class Sitter(NamedTuple):
-    """An unseen person before a random sensor."""
-
-    people: PersonRenderer
-    number: int
-    new_tracker: NewTracker
-
-    def _draws(self) -> np.random.Generator:
-        return np.random.default_rng([SEED, self.number])
-
-    def placed(self, yaw_deg: float = 0.0, **weights: float) -> Placement:
-        rng = self._draws().spawn(1)[0]
-        centre_mm = np.array([0, 0, rng.uniform(*_RANGE_MM)])
-        rotation = rotation_from_angles(*rng.normal((yaw_deg, 0, 0), 5))
-        return Placement(centre_mm, rotation, rng.uniform(0.9, 1.08), expression(**weights))
-
-    def film(self, casts: list[Cast], width_mm: float = 330, **more: Any) -> list[Shot]:
-        """The frame is cut to `width_mm` at the sitter's distance."""
-        sensor = random_sensor(self._draws())
-        width, height = (
-            round(mm * sensor.focal_px / self.placed().centre_mm[2]) for mm in (width_mm, 330)
-        )
-        K = intrinsics(sensor.focal_px, width / 2, height / 2)
-        return list(film(self.people, Camera(K, width, height, sensor, self.number), casts, **more))
-
-    def alone(self, placements: list[Placement], **more: Any) -> list[Shot]:
-        return self.film([{SEED + self.number: each} for each in placements], **more)
-
-    def tracked(self, shots: list[Shot], mode: str) -> list[list[Face]]:
-        tracker = self.new_tracker(mode=mode, smooth=True)
-        return [tracker.process(shot.frame).faces for shot in shots]
-
-    def weight_for(self, shape: str, point: int, down_mm: float) -> float:
-        moves_mm = self.people.model.expression[EXPRESSIONS.index(shape)].reshape(-1, 3)
-        return down_mm / (moves_mm[point, 1] * self.placed().size)
 
 
 def _in_head_mm(faces: list[list[Face]]) -> np.ndarray:
@@ -194,6 +157,37 @@ def _ids_by_person(shot: Shot, faces: list[Face]) -> dict[int, int]:
     return {int(distances(true_px, face.points_px).mean(1).argmin()): face.id for face in faces}
 
 
+def stills(sitters: list[Sitter]) -> dict[str, Any]:
+    """Uncovered, in any pose and expression: how far sigma and each blendshape can be trusted."""
+    shots = []
+    for sitter in sitters:
+        rng, (_, _, z_mm) = (
+            np.random.default_rng([SEED, sitter.number, 1]),
+            sitter.placed().centre_mm,
+        )
+        placements = (
+            scene.random_placement(rng, np.array([0, 0, z_mm]), 1) for _ in range(_STILLS)
+        )
+        shots += sitter.film([{int(rng.integers(2**31)): each} for each in placements])
+    figures = {}
+    for mode in (*_MODES, "color"):
+        tracker, found = sitters[0].new_tracker(mode=mode), []
+        for shot in shots:
+            tracker.reset()
+            found += [(face, shot.truths[0]) for face in tracker.process(shot.frame).faces[:1]]
+        within = [
+            np.mean(distances(in_mm(face), truth.points_mm) < 2.5 * face.sigma_mm)
+            for face, truth in found
+            if face.sigma_mm is not None
+        ]
+        figures[mode] = {
+            "found": len(found) / len(shots),
+            "within_2.5_sigma": mean(within),
+            "blendshape_correlation": blendshape_correlations(found),
+        }
+    return figures
+
+
 PARTS = (lips, droop, sides, steady_pose, hidden, ids)
 
 
@@ -213,4 +207,4 @@ def movement(head_model: Path, new_tracker: NewTracker) -> dict[str, Any]:
     sitters = list(
         map(partial(Sitter, load_people(head_model), new_tracker=new_tracker), range(PEOPLE))
     )
-    return {part.__name__: score(part, sitters) for part in PARTS}
+    return {part.__name__: score(part, sitters) for part in PARTS} | {"stills": stills(sitters)}
