@@ -287,6 +287,14 @@ def test_a_bad_address_names_its_fault(url, words):
         open_sender(url, About(), stack)
 
 
+def test_a_batch_does_not_take_its_own_npz_files_for_input(tmp_path):
+    save_clip(tmp_path / "a.npz", 1)
+    for summary in ("1 done, 0 done before", "0 done, 1 done before"):
+        done = run("track", tmp_path, "--out-dir", tmp_path, "--format", "npz", "--mode", "depth")
+        assert (done.returncode, done.stdout) == (0, f"{summary}, 0 failed\n")
+    assert np.load(tmp_path / "a.npz.npz")["points_mm"].shape == (1, 68, 3)
+
+
 def test_a_bad_live_output_gets_one_line(endpoint, tmp_path):
     live = ["live", "--camera", "demo", "--publish", endpoint]
     assert_one_line_error(run(*live, "--send", "osc://127.0.0.1:1"), "osc://")

@@ -118,8 +118,8 @@ def _wang(
     if heads and name != "rendered":
         raise DepthmarkError("--heads is for the set called rendered")
     if name == "rendered":
-        write_rendered_scans(folder, out / "heads", heads or _HEADS)
-        dataset = read_dataset("own", out / "heads", any_scheme=False)
+        write_rendered_scans(folder, out / "rendered-heads", heads or _HEADS)
+        dataset = read_dataset("own", out / "rendered-heads", any_scheme=False)
     else:
         dataset = _near_frontal(read_dataset(name, folder, any_scheme=True))
     if "maps" in options:

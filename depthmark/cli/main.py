@@ -155,14 +155,13 @@ def track(
     config: o.Config = None,
 ) -> None:
     """Track every frame of the files, as fast as possible. Without an output, print JSON Lines."""
-    from depthmark.cli.results import track_batch, track_files
+    from depthmark.cli.results import inputs_in, track_batch, track_files
 
     settings = o.settings_from(context)
     if out_dir and not (settings.out or settings.send or settings.overlay):
-        from depthmark.capture.sources import sources_in
         from depthmark.cli.jobs import plan, run_batch
 
-        jobs = plan(list(map(Path, files)), sources_in)
+        jobs = plan(list(map(Path, files)), inputs_in)
         batch = track_batch(settings, out_dir.absolute(), f".{format_ or 'jsonl'}", overwrite)
         raise _exit(jobs, run_batch(batch, jobs, workers, cluster))
     if out_dir or workers or cluster or format_:

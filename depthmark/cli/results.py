@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from depthmark.cli.destinations import check_outputs, describe, writing
@@ -77,15 +76,26 @@ def _tracked(files: list[str], settings: Settings, quiet: bool) -> Iterator[tupl
 
 
 def _track_job(
-    settings: Settings, scratch: Path, suffix: str, path: Path, _name: str
+    settings: Settings, scratch: Path, suffix: str, path: Path, name: str
 ) -> Iterator[tuple[str, Iterator[bytes]]]:
-    scratch.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=scratch) as folder:
-        out = Path(folder, f"results{suffix}")
-        track_files([str(path)], settings.model_copy(update={"out": (out,)}), False, quiet=True)
-        for ending in ("", ABOUT_SUFFIX):
-            with Path(f"{out}{ending}").open("rb") as file:
+    out = scratch / f"{name}.part{suffix}"  # so that a resume replaces what a kill has left
+    out.parent.mkdir(parents=True, exist_ok=True)
+    written = {ending: Path(f"{out}{ending}") for ending in ("", ABOUT_SUFFIX)}
+    try:
+        track_files([str(path)], settings.model_copy(update={"out": (out,)}), True, quiet=True)
+        for ending, its_path in written.items():
+            with its_path.open("rb") as file:
                 yield suffix + ending, iter(partial(file.read, _PIECE_BYTES), b"")
+    finally:
+        for its_path in written.values():
+            its_path.unlink(missing_ok=True)
+
+
+def inputs_in(folder: Path) -> list[Path]:
+    """Without the .npz files that an earlier run wrote there."""
+    from depthmark.capture.sources import sources_in
+
+    return [path for path in sources_in(folder) if not Path(f"{path}{ABOUT_SUFFIX}").exists()]
 
 
 def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> "Batch":

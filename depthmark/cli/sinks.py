@@ -5,8 +5,8 @@ The engine hands them what they want without waiting, so none of them can slow i
 
 import ctypes
 import logging
-import os
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import Any
@@ -19,8 +19,6 @@ from depthmark.cli.destinations import describe, writing
 from depthmark.cli.supervisor import Vitals, Worker
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError, needing
-from depthmark.face import Result
-from depthmark.frame import Frame
 from depthmark.models.weight_files import route_folders
 from depthmark.streaming import wire
 from depthmark.streaming.sockets import Server
@@ -38,10 +36,15 @@ class SinkVitals(Vitals):
     _fields_ = (
         ("endpoint", ctypes.c_char * 64),
         ("ready", ctypes.c_bool),
-        ("takes_frames", ctypes.c_bool),
+        ("wants_results", ctypes.c_bool),  # each of them, and not only those of wanted frames
+        ("wanted_source", ctypes.c_uint32),  # of frames: its checksum, or 0 for any
         ("wanted_frames", ctypes.c_uint64),  # the sink raises it, and the engine counts up to it
         ("sent_frames", ctypes.c_uint64),
     )
+
+
+def _checksum(source: str) -> int:
+    return zlib.crc32(source.encode(errors="replace"))
 
 
 class Tap:
@@ -54,11 +57,12 @@ class Tap:
 
     def offer(self, published: bytes, delivery: wire.Delivery) -> None:
         sink, parts = self._sink, [published]
-        if sink.takes_frames:
-            if sink.sent_frames >= sink.wanted_frames:
-                return
+        is_due = sink.sent_frames < sink.wanted_frames
+        if is_due and sink.wanted_source in (0, _checksum(delivery.frame.source)):
             sink.sent_frames += 1
             parts += wire.encode_delivery(delivery)
+        elif not sink.wants_results:
+            return
         with suppress(zmq.Again):  # the sink sees the gap
             self._socket.send_multipart(parts, zmq.NOBLOCK, copy=False)
 
@@ -70,6 +74,8 @@ def _received(
     with closing(Server(None)) as server:
         options: dict[int, int] = {zmq.MAXMSGSIZE: 2 * wire.MAX_FRAME_BYTES}
         socket = server.bind(zmq.PULL, vitals.endpoint.decode() or "tcp://127.0.0.1:*", options)
+        vitals.sent_frames = vitals.frames
+        before_waiting()
         vitals.endpoint, vitals.ready = socket.get(zmq.LAST_ENDPOINT), True
         while vitals.beat(_PATIENCE_S) or socket.poll(_POLL_MS):
             before_waiting()
@@ -80,12 +86,12 @@ def _received(
                     message = *wire.decode_result(published), frame
                 except DepthmarkError:
                     continue  # it is not the engine's
-                vitals.frames += 1
+                vitals.frames += bool(frame)
                 yield message
 
 
 def run_outputs(vitals: SinkVitals, settings: Settings) -> None:
-    expected = 0
+    expected, vitals.wants_results = 0, True
     with writing(settings, describe(settings)) as write:
         for result, sequence, _ in _received(vitals):
             if sequence > expected:
@@ -94,24 +100,20 @@ def run_outputs(vitals: SinkVitals, settings: Settings) -> None:
             write(result)
 
 
-def _frames(vitals: SinkVitals, ahead: Callable[[], int]) -> Iterator[tuple[Frame, Result]]:
-    """`ahead` says how many frames may be on their way."""
-
-    def ask() -> None:
-        vitals.wanted_frames = vitals.frames + ahead()
-
-    vitals.takes_frames, vitals.sent_frames = True, vitals.frames
-    psutil.Process().nice(10 if os.name == "posix" else psutil.BELOW_NORMAL_PRIORITY_CLASS)  # type: ignore[attr-defined]
-    ask()
-    return ((frame, result) for result, _, frame in _received(vitals, ask) if frame)
+def _give_way() -> None:
+    psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
 
 
 def run_overlay(vitals: SinkVitals, settings: Settings) -> None:
     from depthmark.viewing.overlay import Overlay
 
+    def ask() -> None:
+        vitals.wanted_frames = vitals.frames + _OVERLAY_AHEAD
+
     assert settings.overlay is not None
+    _give_way()
     with closing(Overlay(settings.overlay)) as overlay:
-        for frame, result in _frames(vitals, lambda: _OVERLAY_AHEAD):
+        for result, _, frame in _received(vitals, ask):
             overlay.show(frame, result)
 
 
@@ -119,12 +121,20 @@ def run_viewer(vitals: SinkVitals, settings: Settings) -> None:
     with needing("view", "--view"):
         from depthmark.viewing.page import Page
 
-    landmarker = route_folders(settings.weights)["depth"] / "landmarker.onnx"
+    def ask() -> None:
+        vitals.wants_results, vitals.wanted_source = page.is_watched(), _checksum(page.source())
+        if vitals.wants_results and time.monotonic() > shown_at_s + 1 / _VIEW_HZ:
+            vitals.wanted_frames = vitals.frames + 1
+
+    _give_way()
+    landmarker, shown_at_s = route_folders(settings.weights)["depth"] / "landmarker.onnx", 0.0
     with closing(Page(settings.view_port, landmarker)) as page:
         say(f"the viewer is at {page.url}")
-        for frame, result in _frames(vitals, page.is_watched):
-            if page.show(frame, result):
-                time.sleep(1 / _VIEW_HZ)
+        for result, _, frame in _received(vitals, ask):
+            face = page.note(result)
+            if frame:
+                shown_at_s = time.monotonic()
+                page.show(frame, result, face)
 
 
 def sink_workers(settings: Settings) -> list[Worker]:

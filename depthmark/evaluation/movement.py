@@ -108,7 +108,7 @@ def steady_pose(sitter: Sitter) -> Figures:
 
 
 def _hand(canvas: Canvas, truth: Truth) -> None:
-    place_mm = truth.points_mm[54] + truth.rotation @ (15, 45, -40)
+    place_mm = truth.points_mm[54] + truth.rotation @ (15, 45, -70)  # the curled fingers just touch
     props.hand(canvas, np.random.default_rng(0), rigid_transform(truth.rotation, place_mm))
 
 

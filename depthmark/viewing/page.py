@@ -1,5 +1,6 @@
 """The live page: the image, the point cloud, the landmarks, the pose, the maps and plots."""
 
+import time
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ from depthmark.viewing.maps import MapPicture
 from depthmark.viewing.server import HOST, PrivateServer
 
 _CLOUD_POINTS, _FARTHEST_M = 40_000, 4.0
-_PLOT_S, _PLOT_SAMPLES = 10, 400
+_PLOT_S, _PLOT_SAMPLES = 10, 900
+_SILENT_S = 1.0
 _COLORS = ("#d62728", "#2ca02c", "#1f77b4", "#9467bd")
 _PLOTS = {
     "Pose, degrees": ("yaw_deg", "pitch_deg", "roll_deg"),
@@ -26,6 +28,10 @@ _PLOTS = {
     "Blendshapes": ("jawOpen", "mouthSmileLeft", "mouthSmileRight", "browInnerUp"),
 }
 _BLACK = np.zeros((1, 5, 3), np.uint8)
+
+
+def _label(source: str) -> str:
+    return one_line(source) or "camera"
 
 
 def _cloud(frame: Frame) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +70,7 @@ class Page:
         )
         self._axes = scene.add_frame("/head", axes_length=0.16, axes_radius=0.002, visible=False)
         scene.add_line_segments("/head/facing", np.array([[(0, 0, 0), (0, 0, -0.16)]]), (0, 0, 255))
-        self._sources = gui.add_dropdown("Camera", ["first heard"])
+        self._sources = gui.add_dropdown("Camera", ["none yet"])
         self._image = gui.add_image(_BLACK, format="jpeg")
         self._summary: Any = gui.add_text("Face", "no frames", multiline=True, disabled=True)
         self._maps = gui.add_image(
@@ -84,27 +90,41 @@ class Page:
             for title, names in _PLOTS.items()
         }
         self._history: deque[dict[str, float]] = deque(maxlen=_PLOT_SAMPLES)
-        self._face, self._known = OneFace(), dict[str, str]()
+        self._face, self._plotted, self._heard_at_s = OneFace(), "", dict[str, float]()
 
     def is_watched(self) -> bool:
         return bool(self._server.get_clients())
 
-    def show(self, frame: Frame, result: Result) -> bool:
-        """False if it is of a camera that is not chosen."""
-        label = self._known.setdefault(result.source, one_line(result.source) or "camera")
-        if list(self._sources.options) != list(self._known.values()):
-            self._sources.options = list(self._known.values())
-        if label != self._sources.value:
-            return False
+    def source(self) -> str:
+        """The chosen camera, or "" for any if that has fallen silent."""
+        heard = (name for name in self._heard_at_s if _label(name) == self._sources.value)
+        return next((n for n in heard if time.monotonic() - self._heard_at_s[n] < _SILENT_S), "")
+
+    def note(self, result: Result) -> Face | None:
+        """Keeps the list of cameras and the plots' history. Gives the face that those are of."""
+        now_s, chosen = time.monotonic(), self.source() or result.source
+        self._heard_at_s = {n: s for n, s in self._heard_at_s.items() if now_s - s < _SILENT_S}
+        self._heard_at_s[result.source] = now_s
+        if self._sources.options != (labels := tuple(dict.fromkeys(map(_label, self._heard_at_s)))):
+            self._sources.options = labels
+        if result.source != chosen:
+            return None
+        if chosen != self._plotted:
+            self._plotted, self._face = chosen, OneFace()
+            self._history.clear()
         face = self._face.pick(result)
+        values = vars(face.pose) | face.distances_mm | face.blendshapes if face else {}
+        self._history.append(values | {"time_s": result.time_s})
+        return face
+
+    def show(self, frame: Frame, result: Result, face: Face | None) -> None:
         with self._server.atomic():
             self._image.image = draw(frame, result, most_width_px=848)
             self._maps.image = cv2.resize(self._map_picture(frame, face), None, fx=2, fy=2)
             self._cloud.points, self._cloud.colors = _cloud(frame)
             self._show_points([each for each in result.faces if each.points_mm is not None])
             self._show_pose(face, result.frame_index)
-            self._plot(face, result.time_s)
-        return True
+            self._plot(result.time_s)
 
     def _show_points(self, faces: list[Face]) -> None:
         self._points.points = np.reshape([face.points_mm for face in faces], (-1, 3)) / 1000
@@ -124,9 +144,7 @@ class Page:
             ) + " (assumed)" * pose.assumed
         self._summary.value = f"frame {frame_index}: {text}"
 
-    def _plot(self, face: Face | None, time_s: float) -> None:
-        values = vars(face.pose) | face.distances_mm | face.blendshapes if face else {}
-        self._history.append(values | {"time_s": time_s})
+    def _plot(self, time_s: float) -> None:
         recent = [each for each in self._history if 0 <= time_s - each["time_s"] < _PLOT_S]
         for names, plot in self._plots.items():
             columns = ([each.get(name, np.nan) for each in recent] for name in ("time_s", *names))
