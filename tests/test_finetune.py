@@ -123,10 +123,12 @@ def test_a_split_keeps_each_person_whole_and_no_part_empty(people, shares):
 
 def test_labels_that_cannot_be_split_or_matched_name_the_cause(tmp_path):
     def cases(*rows):
-        (tmp_path / "labels.csv").write_text("\n".join(["file,person,point,x,y,z", *rows]))
+        (tmp_path / "labels.csv").write_bytes(
+            "\n".join(["file,person,point,x,y,z", *rows]).encode()
+        )
         return read_dataset("own", tmp_path, any_scheme=True).cases
 
-    first, second = cases("a.ply,Anna ,Nose  Tip,1,2,3", "b.ply,anna,07.0,1,2,3")
+    first, second = cases("a.ply,Zoe\u0308 ,Nose  Tip,1,2,3", "b.ply,zoë,07.0,1,2,3")
     assert (first.person, *first.own, *second.own) == (second.person, "nose tip", "7")
     with pytest.raises(DepthmarkError, match="needs 3 people"):
         by_person([first, second])

@@ -57,21 +57,22 @@ def on_faces(batch: Batch, values: Tensor) -> Tensor:
     return values.reshape(len(present), -1).mean(dim=1) @ present / present.sum().clamp(min=1)
 
 
+def expression_errors(estimate: Tensor, truth: Tensor) -> Tensor:
+    """Clamping the idle shapes lets the output rest below zero, where it reads as exactly 0."""
+    return (torch.where(truth > 0, estimate, estimate.relu()) - truth) ** 2
+
+
 def face_losses(estimate: Estimate, batch: Batch, axis_error: Tensor) -> dict[str, Tensor]:
     """`axis_error` is each point's error, scaled so that its mean is the sigma along one axis."""
     spread = axis_error.detach() * torch.exp(-estimate.log_sigma)
     presence = cross_entropy(estimate.presence_logit, batch["present"])
     axes_error = on_faces(batch, (estimate.axes - batch["axes"]).norm(dim=-1))
-    # Clamping the idle shapes lets the output rest below zero, where it reads as exactly 0.
-    expression = torch.where(
-        batch["expression"] > 0, estimate.expression, estimate.expression.relu()
-    )
     weighted = (
         (0.5, spread + estimate.log_sigma),  # Laplace-like in the distance
         (1, cross_entropy(estimate.visible_logit, batch["visible"], reduction="none")),
         (5, (estimate.log_size - batch["log_size"]).abs()),
         (0.05, (estimate.origin - batch["origin"]).norm(dim=-1)),
-        (70, (expression - batch["expression"]) ** 2),
+        (70, expression_errors(estimate.expression, batch["expression"])),
     )
     loss = sum(weight * on_faces(batch, values) for weight, values in weighted)
     return {

@@ -12,7 +12,9 @@ import torch
 from torch import nn
 
 from depthmark.errors import DepthmarkError
+from depthmark.models.landmarker import Readout
 from depthmark.training.export import export
+from depthmark.training.expression_head import BATCHES, refit_expressions
 from depthmark.training.loop import Recipe, fit
 from depthmark.training.shards import Render, render_set
 
@@ -93,6 +95,8 @@ class Run:
             self.seed,
             self.device,
         )
+        if isinstance(recipe.network, Readout):
+            refit_expressions(recipe, shards["training"], min(steps, BATCHES))
         return recipe.network
 
     def export(self, networks: dict[str, nn.Module]) -> None:

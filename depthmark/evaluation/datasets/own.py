@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,8 @@ def own(folder: Path, any_scheme: bool = False) -> Dataset:
 
 
 def _plain(text: str) -> str:
+    """One person or point, typed in two ways, must not become two."""
+    text = unicodedata.normalize("NFKC", text)
     number = _WHOLE_NUMBER.fullmatch(text)
     return number[1] if number else " ".join(text.lower().split())
 

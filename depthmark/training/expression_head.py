@@ -1,0 +1,68 @@
+"""Gives a landmarker's idle hidden units to its expressions.
+
+Most units of the layer before the face's outputs fall silent early in training, and too few are
+left for 45 shapes. They learn afresh here, on standardised inputs. No other output changes.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import trange
+
+from depthmark.models.spec import EXPRESSIONS
+from depthmark.training.face_labels import expression_errors
+from depthmark.training.loop import Recipe, draw
+
+BATCHES = 800  # in the full recipe
+_STEPS_PER_BATCH, _BATCH = 15, 256
+_LEARNING_RATE, _WEIGHT_DECAY = 2e-3, 0.1
+
+
+@torch.no_grad()
+def _gather(recipe: Recipe, shards: list[np.ndarray], batches: int) -> list[Tensor]:
+    """The layer's inputs, the true expressions, and which are of faces."""
+    inputs, labels, rng = [], [], np.random.default_rng(0)
+    network: Any = recipe.network.eval()
+    with network.face_features.register_forward_pre_hook(lambda _, given: inputs.append(given[0])):
+        for _ in trange(batches, desc="expressions", mininterval=1):
+            batch = recipe.make_batch(draw(shards, recipe.batch_size, rng), rng)
+            recipe.score(network, batch)
+            labels.append((batch["expression"], batch["present"] > 0))
+    return [torch.cat(inputs), *map(torch.cat, zip(*labels, strict=True))]
+
+
+def refit_expressions(recipe: Recipe, shards: list[np.ndarray], batches: int) -> None:
+    network: Any = recipe.network
+    hidden, head, shapes = network.face_features, network.face_head, slice(-len(EXPRESSIONS), None)
+    inputs, wanted, is_face = _gather(recipe, shards, batches)
+    with torch.no_grad():
+        active = hidden(inputs).relu()
+        is_idle = ~active.any(dim=0)
+        if not is_idle.any() or is_face.sum() < 2:
+            return
+        inputs, wanted, before = inputs[is_face], wanted[is_face], head(active[is_face])[:, shapes]
+        mean, deviation = inputs.mean(dim=0), inputs.std(dim=0) + 0.01
+        inputs.sub_(mean).div_(deviation)
+
+    torch.manual_seed(0)
+    idle = int(is_idle.sum())
+    first, second = nn.Linear(len(mean), idle), nn.Linear(idle, len(EXPRESSIONS))
+    nn.init.zeros_(second.weight)
+    weights, steps = [*first.parameters(), *second.parameters()], batches * _STEPS_PER_BATCH
+    optimiser = torch.optim.AdamW(weights, weight_decay=_WEIGHT_DECAY)
+    for step in range(steps):
+        chosen = torch.randint(len(inputs), (_BATCH,))
+        estimate = before[chosen] + second(first(inputs[chosen]).relu())
+        optimiser.zero_grad()
+        expression_errors(estimate, wanted[chosen]).mean().backward()
+        optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
+        optimiser.step()
+
+    with torch.no_grad():
+        hidden.weight[is_idle] = first.weight / deviation
+        hidden.bias[is_idle] = first.bias - first.weight @ (mean / deviation)
+        head.weight[:, is_idle] = 0
+        head.weight[shapes, is_idle] = second.weight
+        head.bias[shapes] += second.bias
