@@ -9,6 +9,8 @@ from helpers import DEMO, demo_frame, error_mm
 
 from depthmark import Frame, Tracker
 from depthmark.engine.blendshapes import ALL_VISIBLE, to_blendshapes
+from depthmark.engine.route import Route
+from depthmark.evaluation.crowds import faceless
 from depthmark.evaluation.upsets import turned
 from depthmark.geometry import QUARTER_TURNS, rotation_from_angles, turned_pixel
 from depthmark.models.spec import EXPRESSIONS, MIRRORED_POINTS
@@ -124,6 +126,20 @@ def test_someone_who_lies_beside_a_followed_face_is_found():
     tracker, K = Tracker(), DEMO["K"] + [[0, 0, 28], [0, 0, 0], [0, 0, 0]]
     faces = [tracker.process(demo_frame(depth=depth, K=K)).faces for _ in range(100)][-1]
     assert [round(abs(face.pose.roll_deg) / 90) for face in faces] == [0, 1]
+
+
+@pytest.mark.parametrize("mode", ["depth", "color"])
+def test_clutter_is_not_looked_at_in_every_frame_and_a_face_in_its_place_is_found_at_once(
+    mode, monkeypatch
+):
+    looks, look = [], Route._look
+    monkeypatch.setattr(Route, "_look", lambda *given: looks.append(1) or look(*given))
+    tracker, counts = Tracker(mode), []
+    for _ in range(2):
+        assert tracker.process(faceless(lit())).faces == []
+        counts.append(len(looks))
+    assert 0 < counts[0] == counts[1]
+    assert len(tracker.process(lit()).faces) == 1
 
 
 def two_people(near_px, far_px, period_ns, number):

@@ -1,4 +1,4 @@
-"""`depthmark bench`. All parts but speed time the live system's real processes and sockets."""
+"""`depthmark bench`. The parts in this file time the live system's real processes and sockets."""
 
 import multiprocessing
 import os
@@ -30,7 +30,7 @@ from depthmark.face import Result
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.streaming.subscriber import Subscriber
 
-_PARTS = ("speed", "stream", "recording", "memory", "backend")
+_PARTS = ("speed", "crowds", "stream", "recording", "memory", "backend")
 _FIRST_RESULT_S, _NEXT_RESULT_S = 120.0, 10.0
 _STREAM_HZ, _STREAM_S = 90, 20
 _RECORDING_HZ, _RECORDING_S = 30, 30
@@ -170,6 +170,7 @@ def run_bench(
     settings: Settings,
 ) -> dict[str, Any]:
     from depthmark.evaluation.backend import score_backend
+    from depthmark.evaluation.crowds import crowds
     from depthmark.evaluation.speed import bench_frames, speed
 
     if unknown := set(parts or ()) - set(_PARTS):
@@ -177,6 +178,7 @@ def run_bench(
     frames = bench_frames(clip)
     measures = {
         "speed": lambda: speed(frames, peer_python, settings),
+        "crowds": lambda: crowds(frames, peer_python, settings),
         "stream": lambda: _stream(clip, settings),
         "recording": lambda: _recording(clip, settings),
         "memory": lambda: _memory(clip, soak_frames, settings),

@@ -48,14 +48,16 @@ class ColorRoute(Route[Image]):
         self._local_shares = weights[:, None]
         self.offsets_mm = forests.offsets_mm
 
-    def propose(self, image: Image, thorough: bool, turns: int = 0) -> Iterator[np.ndarray]:
-        """Where the centre of each face would be on a head of average size, the likeliest first."""
+    def propose(
+        self, image: Image, thorough: bool, turns: int = 0
+    ) -> Iterator[tuple[np.ndarray, float]]:
+        """Each face's centre, were it of average size, and its logit. The likeliest is first."""
         K, distortion, _ = image.lens
         grey = to_grey(image.pixels)
         for sighting in sightings(self._detector, grey, _MIN_LOGITS[thorough], turns):
             pixel = np.array([[[sighting.x_px, sighting.y_px]]])
             x, y = cv2.undistortPoints(pixel, K, distortion)[0, 0]
-            yield np.array([x, y, 1]) * (K[0, 0] * FACE_MM / sighting.width_px)
+            yield np.array([x, y, 1]) * (K[0, 0] * FACE_MM / sighting.width_px), sighting.logit
 
     def first_view(self, image: Image, centre_mm: np.ndarray, turns: int = 0) -> Task[View]:
         """Centred on the mean shape, once the affine start has laid that on the face."""

@@ -17,7 +17,7 @@ _MOST_CELLS = 256
 CENTRE_BEHIND_SKIN_MM = 22.0  # the landmarks' mean lies inside the head
 _SAME_FACE_MM = 70.0
 
-Proposal = tuple[np.ndarray, float]  # the face's centre in mm, and the head's size
+Proposal = tuple[np.ndarray, float, float]  # the face's centre in mm, the head's size, the logit
 
 
 def propose_faces(
@@ -39,10 +39,12 @@ def propose_faces(
         return []
     rows = np.concatenate(scored)
     kept: list[list[float]] = []
-    for row in rows[np.argsort(-rows[:, 0], kind="stable")[:_MOST_CELLS], 1:].tolist():
+    for row in rows[np.argsort(-rows[:, 0], kind="stable")[:_MOST_CELLS]][
+        :, [1, 2, 3, 4, 0]
+    ].tolist():
         if all(math.dist(row[:3], other[:3]) > _SAME_FACE_MM * other[3] for other in kept):
             kept.append(row)
-    return [(QUARTER_TURNS[turns] @ row[:3], row[3]) for row in kept]
+    return [(QUARTER_TURNS[turns] @ row[:3], row[3], row[4]) for row in kept]
 
 
 @numba.njit(cache=True)

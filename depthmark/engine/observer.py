@@ -11,6 +11,7 @@ from depthmark.engine.batching import Network, Task, together
 from depthmark.engine.color_route import ColorRoute
 from depthmark.engine.crop import CAMERA_DOWN, View, look_at
 from depthmark.engine.depth_route import Depth, DepthRoute
+from depthmark.engine.dismissals import Dismissals
 from depthmark.engine.forests import read_forests
 from depthmark.engine.fusion import RELIEF_RANGE_MM, fuse, place_in_depth, ranged
 from depthmark.engine.images import DOT_REGION_PX, Image, face_region, has_dots, is_dark
@@ -96,18 +97,24 @@ class Observer:
             return fuse(by_depth, early[0], seen[0], self.color.offsets_mm) or by_depth
         return (yield from self._add_image(scene, by_depth))
 
-    def discover_in_depth(self, scene: Scene, roster: Roster, turns: int) -> Task[None]:
+    def discover_in_depth(
+        self, scene: Scene, roster: Roster, turns: int, dismissed: Dismissals
+    ) -> Task[None]:
         """Adds faces where there is none yet, of those that so many quarter turns make upright."""
         if (depth := scene.depth) is None:
             return
         spare = _SPARE_PROPOSALS
-        for centre_mm, size in self.depth.propose(depth, turns):
+        for centre_mm, size, logit in self.depth.propose(depth, turns):
             if not roster.is_free(centre_mm, True):
                 continue
             view = look_at(centre_mm, QUARTER_TURNS[turns] @ CAMERA_DOWN, size)
-            face = yield from self.depth.measure(depth, view, STARTING_PASSES)
-            is_wanted = face.is_likely and roster.is_free(face.centre_mm, True)
-            if is_wanted and (face.is_sure or (yield from self._is_vouched_for(scene, face))):
+            look = self.depth.measure(depth, view, STARTING_PASSES)
+            face = yield from _unless_dismissed(look, dismissed, centre_mm, logit)
+            if (
+                face
+                and roster.is_free(face.centre_mm, True)
+                and (face.is_sure or (yield from self._is_vouched_for(scene, face)))
+            ):
                 roster.add((yield from self._confirm(scene, depth, face)))
             else:
                 spare -= 1
@@ -118,19 +125,21 @@ class Observer:
         is_near = by_depth.centre_mm[2] < RELIEF_RANGE_MM
         return is_near and (yield from self._add_image(scene, by_depth)).is_sure
 
-    def discover_in_images(self, scene: Scene, roster: Roster, turns: int) -> Task[None]:
+    def discover_in_images(
+        self, scene: Scene, roster: Roster, turns: int, dismissed: Dismissals
+    ) -> Task[None]:
         if not scene.images:
             return
         is_lit = len(scene.images) == 1 or not is_dark(scene.images[0].pixels)
         image = scene.images[0 if is_lit else 1]
         spare, to_depth = _SPARE_PROPOSALS, image.lens.to_depth[:3]
-        for centre_mm in self.color.propose(image, roster.is_empty(), turns):
+        for centre_mm, logit in self.color.propose(image, roster.is_empty(), turns):
             if not roster.is_free(to_depth @ (*centre_mm, 1), False):
                 continue
-            view = yield from self.color.first_view(image, centre_mm, turns)
-            face = yield from self.color.measure(image, view, STARTING_PASSES)
-            is_wanted = face.is_sure and roster.is_free(to_depth @ (*face.centre_mm, 1), False)
-            if is_wanted and not _is_spoilt(scene, image, face.next_view):
+            look = self._first_look(image, centre_mm, turns)
+            face = yield from _unless_dismissed(look, dismissed, centre_mm, logit)
+            is_new = face and roster.is_free(to_depth @ (*face.centre_mm, 1), False)
+            if face and is_new and face.is_sure and not _is_spoilt(scene, image, face.next_view):
                 face = yield from self.color.confirm(image, face)
                 roster.add((yield from self._add_depth(scene, image, face, last=None)))
                 spare += 1  # a crowd has more near misses
@@ -138,6 +147,10 @@ class Observer:
                 spare -= 1
             if spare < 0 or roster.is_full():
                 return
+
+    def _first_look(self, image: Image, centre_mm: np.ndarray, turns: int) -> Task[Measurement]:
+        view = yield from self.color.first_view(image, centre_mm, turns)
+        return (yield from self.color.measure(image, view, STARTING_PASSES))
 
     def _add_image(self, scene: Scene, by_depth: Measurement) -> Task[Measurement]:
         for image, view in _views(scene, by_depth):
@@ -175,6 +188,17 @@ class Observer:
         # The surface may be a hand's. Once the face's size is measured, that gives its distance.
         was_ranged = last is not None and last.basis == "ranged"
         return (was_ranged and ranged(unranged, depth, offsets_mm)) or unranged
+
+
+def _unless_dismissed(
+    look: Task[Measurement], dismissed: Dismissals, centre_mm: np.ndarray, logit: float
+) -> Task[Measurement | None]:
+    """The face at a proposal, if one is likely."""
+    if not dismissed.has(centre_mm, logit):
+        if (face := (yield from look)).is_likely:
+            return face
+        dismissed.add(centre_mm, logit)
+    return None
 
 
 def _views(scene: Scene, face: Measurement) -> Iterator[tuple[Image, View]]:

@@ -1,12 +1,14 @@
 """Follows the faces in one camera's frames: keeps, drops and finds them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from depthmark.engine.batching import Task, together
+from depthmark.engine.dismissals import Dismissals
 from depthmark.engine.observer import Observer, Scene
 from depthmark.engine.route import Measurement
 from depthmark.engine.searches import Searches
@@ -90,6 +92,7 @@ class Tracks:
         self._followed: list[Track] = []
         self._lost: list[Track] = []
         self._searches = Searches()
+        self._dismissed: dict[tuple[bool, int], Dismissals] = defaultdict(Dismissals)
 
     def update(self, scene: Scene, elapsed_s: float) -> Task[None]:
         for track in self._followed + self._lost:
@@ -104,11 +107,14 @@ class Tracks:
                 self.add(face)
 
         is_missing = any(track.missed_frames <= _URGENT_FRAMES for track in self._lost)
+        if is_missing:  # what was dismissed may be that face, half covered
+            self._dismissed.clear()
         for in_depth, turns in self._searches.due(self, is_missing):
+            (dismissed := self._dismissed[in_depth, turns]).begin_search()
             if in_depth:
-                yield from self._observer.discover_in_depth(scene, self, turns)
+                yield from self._observer.discover_in_depth(scene, self, turns, dismissed)
             else:
-                yield from self._observer.discover_in_images(scene, self, turns)
+                yield from self._observer.discover_in_images(scene, self, turns, dismissed)
         if self._followed:
             self._searches.stand_like(self._followed[0].latest.pose)
         for track in self._lost:

@@ -50,20 +50,20 @@ def bench_frames(clip: str) -> list[Frame]:
     return frames + frames[-2:0:-1]
 
 
-def _time_tracker(
+def time_tracker(
     frames: list[Frame], tracker: Tracker, calls: int, period_s: float
 ) -> dict[str, float]:
-    def call(number: int) -> bool:
+    def call(number: int) -> int:
         given = frames[number % len(frames)]
         frame = Frame(
             depth=given.depth, depth_scale=given.depth_scale, K=given.K, color=given.color
         )
-        return bool([_read_every_field(face) for face in tracker.process(frame).faces])
+        return len([_read_every_field(face) for face in tracker.process(frame).faces])
 
     return timing.time_calls(call, calls, period_s)
 
 
-def _time_peer(
+def time_peer(
     python: Path, kind: str, images: Path, calls: int, period_s: float
 ) -> dict[str, float]:
     command = [python, timing.__file__, kind, images, calls, period_s]
@@ -87,11 +87,11 @@ def speed(frames: list[Frame], peer_python: Path | None, settings: Settings) -> 
             runs: dict[str, list[dict[str, float]]] = defaultdict(list)
             for _, (mode, peer) in product(range(_RUNS), peers):
                 if peer_python:
-                    theirs = _time_peer(peer_python, peer, images, calls, period_s)
+                    theirs = time_peer(peer_python, peer, images, calls, period_s)
                     runs[f"mediapipe_{peer}"].append(theirs)
                 for max_faces in (1, 4):
                     tracker = Tracker(mode, settings.backend, max_faces, weights=settings.weights)
-                    ours = _time_tracker(frames, tracker, calls, period_s)
+                    ours = time_tracker(frames, tracker, calls, period_s)
                     if peer_python:
                         ours["times_faster"] = theirs["mean_ms"] / ours["mean_ms"]
                     runs[f"{mode}_max_faces_{max_faces}"].append(ours)

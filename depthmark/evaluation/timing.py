@@ -13,8 +13,8 @@ import numpy as np
 _WARM_UP_CALLS = 15
 
 
-def time_calls(call: Callable[[int], bool], calls: int, period_s: float) -> dict[str, float]:
-    """`call(n)` handles the n-th frame and says whether it found a face."""
+def time_calls(call: Callable[[int], int], calls: int, period_s: float) -> dict[str, float]:
+    """`call(n)` handles the n-th frame and says how many faces it found."""
     for number in range(_WARM_UP_CALLS):
         call(number)
     times_ms, found, cpu_start_s = [], 0, time.process_time()

@@ -1,0 +1,45 @@
+"""Remembers what a detector proposed in vain, since it proposes the same clutter in every frame."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+_SEARCHES = 6  # after so many, it gets another look
+_SAME_PLACE_MM, _SAME_LOG_DISTANCE = 25.0, 0.15
+_CLEARER_BY_LOGIT = 1.0
+
+
+@dataclass
+class _Dismissed:
+    centre_mm: list[float]
+    logit: float
+    searches_left: int = _SEARCHES
+
+
+class Dismissals:
+    """Of one kind of search."""
+
+    def __init__(self) -> None:
+        self._dismissed: list[_Dismissed] = []
+
+    def begin_search(self) -> None:
+        for each in self._dismissed:
+            each.searches_left -= 1
+        self._dismissed = [each for each in self._dismissed if each.searches_left]
+
+    def add(self, centre_mm: np.ndarray, logit: float) -> None:
+        self._dismissed.append(_Dismissed(centre_mm.tolist(), logit))
+
+    def has(self, centre_mm: np.ndarray, logit: float) -> bool:
+        """A face that takes the clutter's place is clearer to the detector than that was."""
+        x_mm, y_mm, z_mm = centre_mm.tolist()
+        for each in self._dismissed:
+            ratio = each.centre_mm[2] / z_mm
+            if (
+                logit < each.logit + _CLEARER_BY_LOGIT
+                and abs(math.log(ratio)) < _SAME_LOG_DISTANCE
+                and math.dist((x_mm * ratio, y_mm * ratio), each.centre_mm[:2]) < _SAME_PLACE_MM
+            ):
+                return True
+        return False
