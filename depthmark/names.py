@@ -46,15 +46,14 @@ DISTANCES = {
 }
 
 _SIDED = (
-    "browDown", "browOuterUp", "eyeBlink", "eyeSquint", "eyeWide", "jaw", "mouth", "mouthDimple",
-    "mouthFrown", "mouthLowerDown", "mouthPress", "mouthSmile", "mouthStretch", "mouthUpperUp",
-    "noseSneer", "cheekSquint",
+    "browDown", "browOuterUp", "eyeBlink", "mouth", "mouthDimple", "mouthFrown", "mouthLowerDown",
+    "mouthSmile", "mouthStretch", "mouthUpperUp", "noseSneer",
 )  # fmt: skip
 _CENTRAL = (
-    "browInnerUp", "cheekPuff", "jawForward", "jawOpen", "mouthFunnel", "mouthPucker", "mouthClose",
-    "mouthRollLower", "mouthRollUpper", "mouthShrugLower", "mouthShrugUpper",
+    "browInnerUp", "cheekPuff", "jawForward", "jawOpen", "mouthFunnel", "mouthPucker",
+    "mouthRollLower", "mouthRollUpper", "mouthShrugLower",
 )  # fmt: skip
-# Those of ARKit's that the networks can see.
+# Those of ARKit's that the networks follow.
 BLENDSHAPES = tuple(
     sorted([*_CENTRAL, *(name + side for name in _SIDED for side in ("Left", "Right"))])
 )

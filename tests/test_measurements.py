@@ -45,6 +45,7 @@ def test_points_and_groups_by_name():
         face["nosetip"]
     (flat,) = Tracker().process(Frame(color=DEMO["color"][0])).faces
     assert (flat["nose_tip"], flat.distances_mm, flat.pose.assumed) == (None, {}, True)
+    assert face.blendshapes.keys() == set(BLENDSHAPES) > flat.blendshapes.keys() > {"jawOpen"}
 
 
 @pytest.mark.parametrize("number", [0, 9, 27])

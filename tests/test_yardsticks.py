@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from helpers import assert_one_line_error, run, run_side_by_side, shared_data
 
-from depthmark import Frame, Pose
-from depthmark.evaluation import rendered
+from depthmark import Frame, Pose, Tracker
+from depthmark.evaluation import movement, rendered
 from depthmark.evaluation.clips import score_orbit
+from depthmark.evaluation.sitter import Sitter
 from depthmark.geometry import intrinsics, rigid_transform, rotation_from_angles
 from depthmark.training.head_model import load_head_model
 from depthmark.training.person import PersonRenderer
@@ -64,6 +65,13 @@ def test_real_clips(measured):
     assert (faces["kinect1-face.npz"], faces["still-glasses.npz"]) == ({"1": 3}, {"1": 8})
 
     fused = scores["fused"]
+    for mode in (scores, fused):
+        assert mode["pose_deg"] <= 1.5
+        assert mode["jitter_mm"] <= 0.5
+        assert mode["smoothed"]["slide_mm"] <= mode["slide_mm"] + 0.3
+        for turn in mode["turned_camera"].values():
+            assert turn["first_frame"] < 10
+            assert turn["worst_gap_mm"] <= 2
     assert fused["found"] == 90
     assert fused["slide_mm"] <= scores["slide_mm"]
     assert fused["jaw_slide_mm"] <= scores["jaw_slide_mm"]
@@ -114,6 +122,24 @@ def test_response(measured):
     scores = figures(measured["response"])
     for span in ("eye_corners", "mouth_width", "mouth_opening"):
         assert 0.85 <= scores[f"{span}_slope"] <= 1.1
+
+
+def test_filmed_heads():
+    """Fewer than `evaluate movement` films, for time."""
+    people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
+    sitters = [Sitter(people, number, Tracker) for number in range(4)]
+    lips, droop = (
+        movement.score(movement.lips, sitters[:2]),
+        movement.score(movement.droop, sitters),
+    )
+    stills = movement.stills(sitters)
+    for mode in ("depth", "fused"):
+        for part in ("jaw", "lip"):
+            assert lips[f"{mode} {part}_amplitude"]["mean"] >= 0.85
+            assert abs(lips[f"{mode} {part}_late_frames"]["most"]) < 0.5
+        assert droop[f"{mode} frown_mm"]["mean"] >= 6
+        assert abs(droop[f"{mode} frown_other_corner_mm"]["mean"]) < 1.5
+        assert 0.85 <= stills[mode]["within_2.5_sigma"] <= 0.95
 
 
 def test_the_synthetic_set_has_not_changed():

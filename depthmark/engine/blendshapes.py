@@ -10,15 +10,15 @@ _LEFT_EYE, _LIPS = (43, 44, 46, 47), (48, 51, 54, 57)
 # The points that show each group of shapes, or its left one. Over half must be in sight.
 _SHOWN_BY = {
     "browDown": (22, 23, 24), "browInnerUp": (22, 23), "browOuterUp": (24, 25, 26),
-    "cheekPuff": (54,), "eyeBlink": _LEFT_EYE, "eyeSquint": _LEFT_EYE, "eyeWide": _LEFT_EYE,
+    "cheekPuff": (54,), "eyeBlink": _LEFT_EYE,
     "mouthLowerDown": (55, 56, 57), "mouthUpperUp": (51, 52, 53), "noseSneer": (34, 35, 52),
     "mouthRollLower": (56, 57, 58), "mouthShrugLower": (56, 57, 58),
-    "mouthRollUpper": (50, 51, 52), "mouthShrugUpper": (50, 51, 52),
+    "mouthRollUpper": (50, 51, 52),
     "mouthDimple": (54,), "mouthFrown": (54,), "mouthSmile": (54,), "mouthStretch": (54,),
 }  # fmt: skip
-# Outputs that follow the truth only where there is an image: see docs/figures.md.
-_IMAGE_ONLY: tuple[str, ...] = ()
-NEEDS_IMAGE = np.array([name.startswith(_IMAGE_ONLY) for name in EXPRESSIONS])
+# These move mostly along the line of sight, and an image does not show them.
+_DEPTH_ONLY = ("cheekPuff", "jawForward", "mouthDimple", "mouthRoll", "mouthShrug")
+IN_IMAGES = np.array([not name.startswith(_DEPTH_ONLY) for name in EXPRESSIONS])
 
 
 def _witnesses() -> np.ndarray:
@@ -45,10 +45,10 @@ ALL_VISIBLE = np.ones(LANDMARKS, bool)
 
 
 def to_blendshapes(
-    expression: np.ndarray, visible: np.ndarray, has_image: bool
+    expression: np.ndarray, visible: np.ndarray, has_depth: bool
 ) -> dict[str, float]:
     """`expression` is in the order of `EXPRESSIONS`."""
-    weights = _weights(expression, visible, has_image, _SOURCES, _WITNESSES, NEEDS_IMAGE).tolist()
+    weights = _weights(expression, visible, has_depth, _SOURCES, _WITNESSES, IN_IMAGES).tolist()
     return {name: weight for name, weight in zip(BLENDSHAPES, weights, strict=False) if weight >= 0}
 
 
@@ -56,10 +56,10 @@ def to_blendshapes(
 def _weights(
     expression: np.ndarray,
     visible: np.ndarray,
-    has_image: bool,
+    has_depth: bool,
     sources: np.ndarray,
     witnesses: np.ndarray,
-    needs_image: np.ndarray,
+    in_images: np.ndarray,
 ) -> np.ndarray:
     """From 0 to 1, or -1 for one that is not seen."""
     weights, limited = np.full(len(sources), -1, np.float32), expression.clip(0, 1)
@@ -67,6 +67,6 @@ def _weights(
         votes = 0
         for point in range(LANDMARKS):
             votes += witnesses[n, point] * (2 * visible[point] - 1)
-        if votes > 0 and (has_image or not needs_image[first]):
+        if votes > 0 and (has_depth or in_images[first]):
             weights[n] = (limited[first] + limited[second]) / 2
     return weights

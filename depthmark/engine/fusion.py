@@ -5,6 +5,7 @@ import math
 import numba
 import numpy as np
 
+from depthmark.engine.blendshapes import IN_IMAGES
 from depthmark.engine.crop import dot
 from depthmark.engine.depth_route import Depth
 from depthmark.engine.images import Image
@@ -39,13 +40,14 @@ def fuse(
     )
     if not disagreement_mm < _MOST_DISAGREEMENT_MM:
         return None
+    shares = IN_IMAGES * np.float32(share)
     return by_depth._replace(
         basis="fused",
         score=max(by_depth.score, by_image.score),
         is_sure=by_depth.is_sure or by_image.is_sure,
         points_mm=points_mm,
         sigma_mm=sigma_mm,
-        expression=by_depth.expression + share * (by_image.expression - by_depth.expression),
+        expression=by_depth.expression + shares * (by_image.expression - by_depth.expression),
     )
 
 

@@ -18,7 +18,7 @@ def make_face(face_id: int, measured: Measurement, lens: Lens, scheme: Scheme | 
     points_mm, sigma_mm, visible = measured.points_mm, measured.sigma_mm, measured.visible
     is_metric, pose = measured.basis != "color", measured.pose
     lengths_mm = _lengths_mm(points_mm, visible).tolist() if is_metric else ()
-    blendshapes = to_blendshapes(measured.expression, visible, measured.basis != "depth")
+    blendshapes = to_blendshapes(measured.expression, visible, not measured.is_shaped_by_image)
     if scheme:
         points_mm = scheme.place(points_mm, pose[:3, :3] * measured.next_view.size)
         sigma_mm, visible = sigma_mm[scheme.nearest] * scheme.sigma_gain, visible[scheme.nearest]

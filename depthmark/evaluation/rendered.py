@@ -136,7 +136,7 @@ def blendshape_correlations(found: list[tuple[Face, Truth]]) -> dict[str, float]
     """Of each weight with the truth, over the faces for which it is reported."""
     pairs = defaultdict(list)
     for face, truth in found:
-        true_weights = to_blendshapes(truth.expression, ALL_VISIBLE, has_image=True)
+        true_weights = to_blendshapes(truth.expression, ALL_VISIBLE, has_depth=True)
         for name, weight in face.blendshapes.items():
             pairs[name].append((weight, true_weights[name]))
     varied = {name: np.array(each).T for name, each in sorted(pairs.items())}
