@@ -18,7 +18,7 @@ _SHOWN_BY = {
 }  # fmt: skip
 # These move mostly along the line of sight, and an image does not show them.
 _DEPTH_ONLY = ("cheekPuff", "jawForward", "mouthDimple", "mouthRoll", "mouthShrug")
-IN_IMAGES = np.array([not name.startswith(_DEPTH_ONLY) for name in EXPRESSIONS])
+_IN_IMAGES = np.array([not name.startswith(_DEPTH_ONLY) for name in EXPRESSIONS])
 
 
 def _witnesses() -> np.ndarray:
@@ -41,14 +41,48 @@ _SOURCES = np.array(
     ]
 )
 _WITNESSES = _witnesses()[_SOURCES].any(axis=1)
+# From an image's share in each point to its share in each expression.
+IMAGE_SHARES = _witnesses() * _IN_IMAGES[:, None] / _witnesses().sum(1, np.float32, keepdims=True)
 ALL_VISIBLE = np.ones(LANDMARKS, bool)
+
+# The networks know how much a pair of shapes moves, but the points know better which side does.
+# For each: two points of the left side that it moves, two that they move against, and how far down
+# they go at a weight of 1, as measured on an average head.
+_SIDES = {
+    "eyeBlink": (43, 44, 46, 47, 4.5),
+    "browDown": (22, 23, 42, 45, 3.0),
+    "browOuterUp": (25, 26, 42, 45, -4.5),
+    "mouthSmile": (54, 64, 42, 45, -8.0),
+}
+_SIDED_SHAPES = np.array([EXPRESSIONS.index(f"{group}Left") for group in _SIDES])
+_SIDED_POINTS = np.array([row[:4] for row in _SIDES.values()])
+_SIDED_DOWN_MM = np.array([row[4] for row in _SIDES.values()])
+
+
+@numba.njit(cache=True)
+def take_sides(
+    expression: np.ndarray, points_head_mm: np.ndarray, visible: np.ndarray, size: float
+) -> np.ndarray:
+    """Shares each pair's sum out anew. A crooked face at rest has nothing to share."""
+    shared = expression.copy()
+    for n, left in enumerate(_SIDED_SHAPES):
+        lower_mm, is_seen = 0.0, True
+        for place, point in enumerate(_SIDED_POINTS[n]):
+            twin = MIRRORED_POINTS[point]
+            is_seen &= visible[point] & visible[twin]
+            lower_mm += (points_head_mm[point, 1] - points_head_mm[twin, 1]) * (0.5 - place // 2)
+        if is_seen:
+            both = max(expression[left], 0) + max(expression[left + 1], 0)
+            gap = min(max(lower_mm / (_SIDED_DOWN_MM[n] * size), -both), both)
+            shared[left], shared[left + 1] = (both + gap) / 2, (both - gap) / 2
+    return shared
 
 
 def to_blendshapes(
     expression: np.ndarray, visible: np.ndarray, has_depth: bool
 ) -> dict[str, float]:
     """`expression` is in the order of `EXPRESSIONS`."""
-    weights = _weights(expression, visible, has_depth, _SOURCES, _WITNESSES, IN_IMAGES).tolist()
+    weights = _weights(expression, visible, has_depth, _SOURCES, _WITNESSES, _IN_IMAGES).tolist()
     return {name: weight for name, weight in zip(BLENDSHAPES, weights, strict=False) if weight >= 0}
 
 

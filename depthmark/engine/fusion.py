@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from depthmark.engine.blendshapes import IN_IMAGES
+from depthmark.engine.blendshapes import IMAGE_SHARES
 from depthmark.engine.crop import dot
 from depthmark.engine.depth_route import Depth
 from depthmark.engine.images import Image
@@ -16,6 +16,10 @@ from depthmark.models.spec import INNER, JAW, LANDMARKS
 _FIRST_INNER = JAW.stop
 # Each person's offset between the routes strays this far from the constant one.
 _DEFINITION_MM = 1.2
+# Depth's sigma was learned on renders. On a real face it errs this much more across the surface,
+# and it hardly sees a lid close.
+_ACROSS_MM = np.full(LANDMARKS, 2.0)
+_ACROSS_MM[[37, 38, 40, 41, 43, 44, 46, 47]] = 4.0
 _MOST_DISAGREEMENT_MM = 15.0
 
 RELIEF_RANGE_MM = 1500.0  # up to here, every depth camera shows a face's relief
@@ -28,7 +32,7 @@ def fuse(
     by_depth: Measurement, by_image: Measurement, image: Image, offsets_mm: np.ndarray
 ) -> Measurement | None:
     """`by_image` is in the image's own frame. None if the two cannot be of one face."""
-    points_mm, sigma_mm, disagreement_mm, share = _combine(
+    points_mm, disagreement_mm, gains = _combine(
         by_depth.points_mm,
         by_depth.sigma_mm,
         _on_head(offsets_mm, by_depth),
@@ -40,13 +44,12 @@ def fuse(
     )
     if not disagreement_mm < _MOST_DISAGREEMENT_MM:
         return None
-    shares = IN_IMAGES * np.float32(share)
+    shares = IMAGE_SHARES @ gains
     return by_depth._replace(
         basis="fused",
         score=max(by_depth.score, by_image.score),
         is_sure=by_depth.is_sure or by_image.is_sure,
         points_mm=points_mm,
-        sigma_mm=sigma_mm,
         expression=by_depth.expression + shares * (by_image.expression - by_depth.expression),
     )
 
@@ -61,10 +64,10 @@ def _combine(
     visible: np.ndarray,
     to_image: np.ndarray,
     is_another_camera: bool,
-) -> tuple[np.ndarray, np.ndarray, float, float]:
+) -> tuple[np.ndarray, float, np.ndarray]:
     """Moves each point towards the ray that the image saw it on, by the two variances.
 
-    Also gives the mean distance to the rays, and the image's mean share.
+    Also gives the mean distance to the rays, and the image's share in each point.
     """
     misses_mm, gains = np.zeros((LANDMARKS, 3)), np.zeros(LANDMARKS)
     point, shift_mm, disagreement_mm = np.empty(3), np.zeros(3), 0.0
@@ -75,22 +78,21 @@ def _combine(
             point[i] = dot(to_image[i], points_mm[n]) + dot(to_image[i], offsets_mm[n])
             point[i] += to_image[i, 3]
         along = dot(point, seen_mm[n]) / dot(seen_mm[n], seen_mm[n])
-        variance = sigma_mm[n] ** 2
+        variance = sigma_mm[n] ** 2 + _ACROSS_MM[n] ** 2
         gains[n] = variance / (variance + (seen_sigma_mm[n] * along) ** 2 + _DEFINITION_MM**2)
         for i in range(3):
             misses_mm[n, i] = seen_mm[n, i] * along - point[i]
             shift_mm[i] += gains[n] * misses_mm[n, i]
         disagreement_mm += gains[n] * np.sqrt(dot(misses_mm[n], misses_mm[n]))
     total = gains.sum()
-    fused_mm, fused_sigma_mm = points_mm.copy(), sigma_mm.copy()
+    fused_mm = points_mm.copy()
     for n in range(_FIRST_INNER, LANDMARKS):
         if is_another_camera:  # a shift of the whole face is then an error of calibration or timing
             for i in range(3):
                 misses_mm[n, i] -= shift_mm[i] / total
         for i in range(3):
             fused_mm[n, i] += gains[n] * dot(to_image[:, i], misses_mm[n])
-        fused_sigma_mm[n] *= np.sqrt(1 - gains[n] / 3)
-    return fused_mm, fused_sigma_mm, disagreement_mm / total, total / (LANDMARKS - _FIRST_INNER)
+    return fused_mm, disagreement_mm / total, gains.astype(np.float32)
 
 
 def place_in_depth(by_image: Measurement, to_depth: np.ndarray, depth: Depth) -> Measurement | None:

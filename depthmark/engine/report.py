@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from depthmark.engine.blendshapes import to_blendshapes
+from depthmark.engine.blendshapes import take_sides, to_blendshapes
 from depthmark.engine.crop import dot
 from depthmark.engine.lens import Lens, to_pixels
 from depthmark.engine.route import Measurement
@@ -18,9 +18,12 @@ def make_face(face_id: int, measured: Measurement, lens: Lens, scheme: Scheme | 
     points_mm, sigma_mm, visible = measured.points_mm, measured.sigma_mm, measured.visible
     is_metric, pose = measured.basis != "color", measured.pose
     lengths_mm = _lengths_mm(points_mm, visible).tolist() if is_metric else ()
-    blendshapes = to_blendshapes(measured.expression, visible, not measured.is_shaped_by_image)
+    in_head_mm, size = _to_head(points_mm, pose), measured.next_view.size
+    expression = take_sides(measured.expression, in_head_mm, visible, size)
+    blendshapes = to_blendshapes(expression, visible, not measured.is_shaped_by_image)
     if scheme:
-        points_mm = scheme.place(points_mm, pose[:3, :3] * measured.next_view.size)
+        points_mm = scheme.place(points_mm, pose[:3, :3] * size)
+        in_head_mm = _to_head(points_mm, pose)
         sigma_mm, visible = sigma_mm[scheme.nearest] * scheme.sigma_gain, visible[scheme.nearest]
     return Face(
         id=face_id,
@@ -28,7 +31,7 @@ def make_face(face_id: int, measured: Measurement, lens: Lens, scheme: Scheme | 
         route="fused" if measured.basis == "ranged" else measured.basis,
         points_mm=points_mm.astype(np.float32) if is_metric else None,
         points_px=to_pixels(points_mm, lens.from_depth, lens.K, lens.distortion),
-        points_head_mm=_to_head(points_mm, pose) if is_metric else None,
+        points_head_mm=in_head_mm if is_metric else None,
         sigma_mm=np.hypot(sigma_mm, np.float32(measured.range_sigma_mm)) if is_metric else None,
         visible=visible,
         pose=Pose.from_matrix(pose.copy(), assumed=not is_metric),

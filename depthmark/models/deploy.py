@@ -1,6 +1,7 @@
 """Trained networks in the form that a GPU runs: one tensor in, one out, perhaps half precision."""
 
 import copy
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -34,12 +35,19 @@ class Half(nn.Module):
         return self.layers(features.half()).float()
 
 
+def learned_stacks(network: nn.Module) -> Iterator[tuple[nn.Module, str]]:
+    """The layers that can do with 16 bits, by parent and name. Whatever is a length cannot."""
+    for name, child in list(network.named_children()):
+        if isinstance(child, nn.Sequential) or name in ("from_patch", "to_token"):
+            yield network, name
+        else:
+            yield from learned_stacks(child)
+
+
 def with_half_layers(network: nn.Module) -> nn.Module:
-    """A copy whose stacks of learned layers are float16. Whatever is a length stays float32."""
     network = copy.deepcopy(network)
-    for name, child in network.named_children():
-        is_learned = isinstance(child, nn.Sequential) or name in ("from_patch", "to_token")
-        setattr(network, name, Half(child) if is_learned else with_half_layers(child))
+    for parent, name in learned_stacks(network):
+        setattr(parent, name, Half(getattr(parent, name)))
     return network
 
 

@@ -22,7 +22,8 @@ _VIVID = {
     "mouthFrown": (0.33, 2.6), "mouthLowerDown": (0.14, 2.4), "mouthSmile": (0.14, 1.2),
     "mouthStretch": (0.06, 1.3), "mouthUpperUp": (0.05, 1.2), "browInnerUp": (0.17, 1.8),
     "browOuterUp": (0.14, 1.3), "browDown": (0.17, 1.5), "eyeBlink": (0.15, 1.0),
-    "eyeWide": (0.07, 1.3), "cheekPuff": (0.04, 1.0),
+    "eyeWide": (0.07, 1.3), "cheekPuff": (0.06, 1.2), "mouthPucker": (0.07, 1.3),
+    "jawOpen": (0.09, 1.4),
 }  # fmt: skip
 _VIVID_ONE_SIDED_SHARE = 0.6
 _FREEHAND = ("mouthFrown", "mouthSmile", "mouthStretch", "browInnerUp", "browOuterUp")

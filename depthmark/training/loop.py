@@ -3,7 +3,9 @@
 import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from depthmark.models.deploy import learned_stacks
 from depthmark.training.muon import Muon
 
 Batch = dict[str, Tensor]
@@ -79,7 +82,8 @@ def fit(
     for step, batch in progress:
         torch.manual_seed(seed + step)  # for dropout
         network.train().zero_grad()
-        loss = recipe.score(network, to_device(batch, device))["loss"]
+        with _in_bfloat16(network):
+            loss = recipe.score(network, to_device(batch, device))["loss"]
         loss.backward()
         losses.append(loss.item())
         nn.utils.clip_grad_norm_(network.parameters(), 10.0)
@@ -96,6 +100,25 @@ def fit(
                 print(json.dumps(line), file=curve)
             losses.clear()
     network.cpu().eval()
+
+
+@contextmanager
+def _in_bfloat16(network: nn.Module) -> Iterator[None]:
+    """A CPU that has it learns 1.4 times as fast. Any other only emulates it."""
+    has_it = torch.cpu.get_capabilities().get("avx512_bf16")
+    stacks = [getattr(*place) for place in learned_stacks(network)] if has_it else []
+    for layers in stacks:
+        layers.forward = partial(_cast_forward, layers.forward)
+    try:
+        yield
+    finally:
+        for layers in stacks:
+            del layers.forward
+
+
+def _cast_forward(forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    with torch.autocast("cpu", torch.bfloat16):
+        return forward(features).float()
 
 
 def _batches(

@@ -10,6 +10,7 @@ from depthmark.models.spec import LANDMARKS
 from depthmark.training import props
 from depthmark.training.canvas import Canvas, Material
 from depthmark.training.expressions import Pull
+from depthmark.training.features import feature_moves
 from depthmark.training.head_model import HeadModel
 from depthmark.training.outline import cheek_lines
 
@@ -26,6 +27,7 @@ class Placement:
     expression: np.ndarray
     paints: np.ndarray | None = None  # (V, N), for `Canvas.paint`
     pulls: tuple[Pull, ...] = ()
+    features_mm: np.ndarray | None = None  # see `features`
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class PersonRenderer:
         self._beard = model.is_skin * ramp(self._y - cheek_line, 14) * ramp(from_lips - 1, 0.5)
         self._beard *= ramp(-self._z - 25, 20) * ramp(112 - self._y, 25)
         self._average_mm = model.neutral[:LANDMARKS]
+        self._feature_moves = feature_moves(model.neutral)
         self.cheeks = cheek_lines(model)
 
     def draw(
@@ -75,6 +78,8 @@ class PersonRenderer:
         A `bare` person has no beard, and wears nothing on the head.
         """
         vertices = self._identity(rng, placement.size)
+        if placement.features_mm is not None:
+            vertices += np.tensordot(placement.features_mm, self._feature_moves, 1)
         at_rest = vertices[:LANDMARKS].copy()
         vertices += self._movement_mm(placement)
         landmarks, cheeks = vertices[:LANDMARKS].astype(float), vertices[self.cheeks]

@@ -10,10 +10,12 @@ from depthmark.geometry import rigid_transform, rotation_from_angles
 from depthmark.training import props
 from depthmark.training.canvas import Canvas
 from depthmark.training.expressions import random_expression, vivid_expression
+from depthmark.training.features import random_features_mm
 from depthmark.training.person import PersonRenderer, Placement, Truth
 
 MIN_VISIBLE_POINTS = 12  # with fewer in sight, a face is neither a positive nor a negative
 VIVID_SHARE = 0.45
+_OTHER_FEATURES_SHARE = 0.5
 _LIMITS_DEG = np.array([90, 45, 35])  # yaw, pitch, roll
 
 
@@ -52,6 +54,8 @@ def random_placement(
 def training_placement(rng: Generator, centre_mm: np.ndarray, size: float) -> Placement:
     """The yardsticks' heads keep `random_placement`, so that their sets stay as they are."""
     placement = random_placement(rng, centre_mm, size)
+    if rng.random() < _OTHER_FEATURES_SHARE:
+        placement = replace(placement, features_mm=random_features_mm(rng))
     if rng.random() > VIVID_SHARE:
         return placement
     expression, pulls = vivid_expression(rng)

@@ -1,0 +1,34 @@
+"""Facial features that the head model varies too little, as smooth local moves of its vertices."""
+
+import numpy as np
+from numpy.random import Generator
+
+from depthmark.models.spec import MIRRORED_POINTS
+
+_FORWARD, _OUTWARD = (0, 0, -1), (1, 0, 0)
+# Each is centred on some landmarks of the left side, and on their twins: those, its radius, its
+# direction, and the mean and deviation of its move, all in mm.
+_FEATURES = {
+    "shallow eye sockets": ((42, 45), 15, _FORWARD, 1.8, 2.0),
+    "brow ridge": ((22, 24), 14, _FORWARD, -0.7, 1.5),
+    "bridge of the nose": ((27, 28), 11, _FORWARD, -0.8, 1.2),
+    "cheekbones": ((45, 35, 14), 20, _FORWARD, 1.5, 2.5),
+    "mouth's width": ((54,), 15, _OUTWARD, 0.0, 2.2),
+}
+
+
+def feature_moves(neutral_mm: np.ndarray) -> np.ndarray:
+    """(features, V, 3), for a move of 1 mm."""
+    moves = np.zeros((len(_FEATURES), *neutral_mm.shape), np.float32)
+    for move, (points, radius_mm, direction, _, _) in zip(moves, _FEATURES.values(), strict=True):
+        for side, its_points in ((1, list(points)), (-1, MIRRORED_POINTS[list(points)])):
+            squares = ((neutral_mm - neutral_mm[its_points].mean(axis=0)) ** 2).sum(axis=1)
+            move += np.outer(
+                np.exp(squares / (-2 * radius_mm**2)), np.multiply(direction, (side, 1, 1))
+            )
+    return moves
+
+
+def random_features_mm(rng: Generator) -> np.ndarray:
+    means, deviations = np.array([feature[3:] for feature in _FEATURES.values()]).T
+    return rng.normal(means, deviations).astype(np.float32)
