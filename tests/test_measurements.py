@@ -8,7 +8,7 @@ import pytest
 from helpers import DEMO, demo_frame, error_mm
 
 from depthmark import Frame, Tracker
-from depthmark.engine.blendshapes import ALL_VISIBLE, to_blendshapes
+from depthmark.engine.blendshapes import ALL_VISIBLE, take_sides, to_blendshapes
 from depthmark.engine.route import Route
 from depthmark.evaluation.crowds import faceless
 from depthmark.evaluation.upsets import turned
@@ -52,10 +52,12 @@ def test_points_and_groups_by_name():
 def test_distances_are_the_true_ones(number):
     (face,) = Tracker().process(lit(number)).faces
     for name, points in DISTANCES.items():
-        ends_mm = TRUTH_MM[number, list(points)].reshape(2, 2, 3).mean(axis=1)
-        assert face.distances_mm[name] == pytest.approx(
-            np.linalg.norm(np.diff(ends_mm, axis=0)), abs=4
+        own_mm, true_mm = (
+            np.linalg.norm(np.diff(each[list(points)].reshape(2, 2, 3).mean(axis=1), axis=0))
+            for each in (face.points_mm, TRUTH_MM[number])
         )
+        assert face.distances_mm[name] == pytest.approx(own_mm, abs=1e-3)
+        assert own_mm == pytest.approx(true_mm, abs=4, rel=0.1)
 
 
 def test_what_a_board_hides_is_missing_and_the_rest_is_not():
@@ -79,6 +81,20 @@ def test_a_blendshape_keeps_its_side_and_needs_its_own_side_in_sight():
     seen = to_blendshapes(expression(), right_half, True)
     for shape in ("mouthSmile", "mouthFrown", "eyeBlink", "browDown"):
         assert (f"{shape}Right" in seen, f"{shape}Left" in seen) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "points", "down_mm"),
+    [("eyeBlink", [43, 44], 7), ("browOuterUp", [25, 26], -6), ("mouthSmile", [54, 64], -10)],
+)
+def test_the_side_whose_points_moved_gets_the_weight(shape, points, down_mm):
+    in_head_mm, left = np.zeros((68, 3), np.float32), EXPRESSIONS.index(f"{shape}Left")
+    blurred = expression(**{f"{shape}Left": 0.5, f"{shape}Right": 0.4})
+    assert take_sides(blurred, in_head_mm, ALL_VISIBLE, 1)[left:][:2] == pytest.approx([0.45] * 2)
+    in_head_mm[points, 1] = down_mm
+    assert take_sides(blurred, in_head_mm, ALL_VISIBLE, 1)[left:][:2] == pytest.approx([0.9, 0])
+    assert not take_sides(expression(), in_head_mm, ALL_VISIBLE, 1).any(), "a crooked face at rest"
+    assert (take_sides(blurred, in_head_mm, np.arange(68) != points[0], 1) == blurred).all()
 
 
 @pytest.mark.parametrize("turns", range(-4, 5))
@@ -141,6 +157,20 @@ def test_clutter_is_not_looked_at_in_every_frame_and_a_face_in_its_place_is_foun
         counts.append(len(looks))
     assert 0 < counts[0] == counts[1]
     assert len(tracker.process(lit()).faces) == 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "zoom", "most_frames"), [("depth", 1, 2), ("color", 1, 2), ("color", 0.55, 8)]
+)
+def test_a_face_that_enters_an_empty_scene_is_soon_found(mode, zoom, most_frames):
+    move = np.array([[zoom, 0, 0], [0, zoom, 0.0]])
+    depth, color = (cv2.warpAffine(DEMO[name][0], move, (848, 480)) for name in ("depth", "color"))
+    tracker, frame = Tracker(mode), demo_frame(depth=depth, color=color)
+    for empty_frames in range(8, 16):
+        tracker.reset()
+        for _ in range(empty_frames):
+            tracker.process(replace(frame, depth=0 * depth, color=0 * color))
+        assert any(tracker.process(frame).faces for _ in range(most_frames))
 
 
 def two_people(near_px, far_px, period_ns, number):

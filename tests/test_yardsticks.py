@@ -57,8 +57,8 @@ def test_slide_surface_and_pose_of_a_tracker_with_known_errors():
 
 def test_real_clips(measured):
     scores = figures(measured["clips"])
-    assert scores["found"] >= 88
-    assert scores["slide_mm"] <= min(1.8, scores["global_stage"]["slide_mm"])
+    assert scores["found"] == 90
+    assert scores["slide_mm"] <= min(1.0, scores["global_stage"]["slide_mm"])
     assert scores["surface_mm"] <= 1.5
     faces = scores["faces_in_each_frame"]
     assert faces["d435-no-face.npz"] == {"0": 6}
@@ -87,15 +87,15 @@ def test_real_clips(measured):
 
 def test_real_kinect_stills(measured):
     scores = figures(measured["kinect"])
-    assert scores["found"] >= 0.95
-    assert scores["error_mm"] <= min(4.0, scores["global_stage"]["error_mm"])
+    assert scores["found"] >= 0.99
+    assert scores["error_mm"] <= min(3.2, scores["global_stage"]["error_mm"])
     assert scores["fused"]["found"] >= 0.99
-    assert scores["fused"]["error_mm"] <= 2.8
+    assert scores["fused"]["error_mm"] <= 2.3
 
 
 def test_300w(measured):
     scores = figures(measured["300w"])
-    for subset, most_nme in (("common", 3.0), ("challenging", 5.3)):
+    for subset, most_nme in (("common", 2.7), ("challenging", 4.8)):
         assert scores[subset]["found"] >= 0.98
         assert scores[subset]["nme"] <= most_nme
 

@@ -23,6 +23,7 @@ STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights")
 _NO_CODES = np.zeros((LBP_MODES, IMAGE_CROP_PX // 2, IMAGE_CROP_PX // 2), np.float32)
 # Each proposal costs a look. While a face is followed, that would slow every search for others.
 _MIN_LOGITS = {True: -2.0, False: 0.0}
+_GLANCE_PX = 30_000  # the largest level that a glance takes in
 _STEP_MM, _STEP_LOG_SIZE, _STEP_ROLL = 3.0, 0.03, math.radians(2.5)
 
 
@@ -49,12 +50,12 @@ class ColorRoute(Route[Image]):
         self.offsets_mm = forests.offsets_mm
 
     def propose(
-        self, image: Image, thorough: bool, turns: int = 0
+        self, image: Image, is_eager: bool, turns: int = 0, is_glance: bool = False
     ) -> Iterator[tuple[np.ndarray, float]]:
         """Each face's centre, were it of average size, and its logit. The likeliest is first."""
         K, distortion, _ = image.lens
-        grey = to_grey(image.pixels)
-        for sighting in sightings(self._detector, grey, _MIN_LOGITS[thorough], turns):
+        grey, most_px = to_grey(image.pixels), _GLANCE_PX if is_glance else math.inf
+        for sighting in sightings(self._detector, grey, _MIN_LOGITS[is_eager], turns, most_px):
             pixel = np.array([[[sighting.x_px, sighting.y_px]]])
             x, y = cv2.undistortPoints(pixel, K, distortion)[0, 0]
             yield np.array([x, y, 1]) * (K[0, 0] * FACE_MM / sighting.width_px), sighting.logit

@@ -100,6 +100,7 @@ def _resample(
     # Each row takes three passes, so that only the reading of pixels is not vectorised.
     xs, ys, gains, txs, tys = np.empty((5, CROP_PX), np.float32)
     taps = np.empty((4, CROP_PX), np.float32)
+    crop[1, 0, 0] = _fetch(depth, K, turn, step)  # an unused result would be optimised away
     for row in range(CROP_PX):
         _aim(xs, ys, gains, K, turn, step, row)
         for column in range(CROP_PX):
@@ -120,6 +121,20 @@ def _resample(
             seen = (reading > 0) & (value < limit)
             crop[0, row, column] = max(value, -limit) if seen else limit
             crop[1, row, column] = seen
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _fetch(depth: np.ndarray, K: np.ndarray, turn: np.ndarray, step: float) -> int:
+    """Brings the face into the cache in one sweep. Missing it row by row takes twice as long."""
+    reach_px = min(CROP_PX / 2 * step * K[0, 0], 2 * CROP_PX)
+    x, y = turn[2, 0] / turn[2, 2] * K[0, 0] + K[0, 2], turn[2, 1] / turn[2, 2] * K[1, 1] + K[1, 2]
+    count = 0
+    if 0 <= x < depth.shape[1] and 0 <= y < depth.shape[0]:
+        left, right = int(max(x - reach_px, 0)), int(min(x + reach_px, depth.shape[1]))
+        for row in range(int(max(y - reach_px, 0)), int(min(y + reach_px, depth.shape[0]))):
+            for column in range(left, right, 64 // depth.itemsize):
+                count += depth[np.uint32(row), np.uint32(column)] > 0
+    return count
 
 
 @numba.njit(cache=True, error_model="numpy")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_SEARCHES = 6  # after so many, it gets another look
+_FRAMES = 45  # after so many, it gets another look
 _SAME_PLACE_MM, _SAME_LOG_DISTANCE = 25.0, 0.15
 _CLEARER_BY_LOGIT = 1.0
 
@@ -14,7 +14,7 @@ _CLEARER_BY_LOGIT = 1.0
 class _Dismissed:
     centre_mm: list[float]
     logit: float
-    searches_left: int = _SEARCHES
+    frame: int
 
 
 class Dismissals:
@@ -22,14 +22,14 @@ class Dismissals:
 
     def __init__(self) -> None:
         self._dismissed: list[_Dismissed] = []
+        self._frame = 0
 
-    def begin_search(self) -> None:
-        for each in self._dismissed:
-            each.searches_left -= 1
-        self._dismissed = [each for each in self._dismissed if each.searches_left]
+    def begin_search(self, frame: int) -> None:
+        self._frame = frame
+        self._dismissed = [each for each in self._dismissed if frame - each.frame < _FRAMES]
 
     def add(self, centre_mm: np.ndarray, logit: float) -> None:
-        self._dismissed.append(_Dismissed(centre_mm.tolist(), logit))
+        self._dismissed.append(_Dismissed(centre_mm.tolist(), logit, self._frame))
 
     def has(self, centre_mm: np.ndarray, logit: float) -> bool:
         """A face that takes the clutter's place is clearer to the detector than that was."""

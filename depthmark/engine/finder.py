@@ -28,7 +28,7 @@ def propose_faces(
     for focal_px in LEVEL_FOCALS_PX:
         level = make_level(depth, mm_per_unit, K, focal_px)
         centre_x, centre_y = turned_pixel(level.K[0, 2], level.K[1, 2], level.pitch_mm.shape, turns)
-        pitch_mm = np.ascontiguousarray(np.rot90(level.pitch_mm, turns))
+        pitch_mm = np.rot90(level.pitch_mm, turns).copy() if turns else level.pitch_mm
         top, bottom, left, right = _worth_searching(pitch_mm)
         if top >= bottom:
             continue

@@ -17,9 +17,11 @@ _FIRST_INNER = JAW.stop
 # Each person's offset between the routes strays this far from the constant one.
 _DEFINITION_MM = 1.2
 # Depth's sigma was learned on renders. On a real face it errs this much more across the surface,
-# and it hardly sees a lid close.
-_ACROSS_MM = np.full(LANDMARKS, 2.0)
-_ACROSS_MM[[37, 38, 40, 41, 43, 44, 46, 47]] = 4.0
+# by an error that stays with the person. It also hardly sees a lid close.
+_LASTING_MM = 1.3
+_UNSEEN_MM = np.zeros(LANDMARKS)
+_UNSEEN_MM[[37, 38, 43, 44]] = 3.5
+_PASSING_SHARE = 0.6  # of depth's sigma, that `likeness` leaves to vary from frame to frame
 _MOST_DISAGREEMENT_MM = 15.0
 
 RELIEF_RANGE_MM = 1500.0  # up to here, every depth camera shows a face's relief
@@ -32,7 +34,7 @@ def fuse(
     by_depth: Measurement, by_image: Measurement, image: Image, offsets_mm: np.ndarray
 ) -> Measurement | None:
     """`by_image` is in the image's own frame. None if the two cannot be of one face."""
-    points_mm, disagreement_mm, gains = _combine(
+    points_mm, lasting_mm, disagreement_mm, gains = _combine(
         by_depth.points_mm,
         by_depth.sigma_mm,
         _on_head(offsets_mm, by_depth),
@@ -50,6 +52,7 @@ def fuse(
         score=max(by_depth.score, by_image.score),
         is_sure=by_depth.is_sure or by_image.is_sure,
         points_mm=points_mm,
+        lasting_mm=lasting_mm,
         expression=by_depth.expression + shares * (by_image.expression - by_depth.expression),
     )
 
@@ -64,12 +67,14 @@ def _combine(
     visible: np.ndarray,
     to_image: np.ndarray,
     is_another_camera: bool,
-) -> tuple[np.ndarray, float, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
     """Moves each point towards the ray that the image saw it on, by the two variances.
 
-    Also gives the mean distance to the rays, and the image's share in each point.
+    Also gives the part of each move that mends a lasting error, the mean distance to the rays,
+    and the image's share in each point.
     """
-    misses_mm, gains = np.zeros((LANDMARKS, 3)), np.zeros(LANDMARKS)
+    misses_mm, lasting_mm = np.zeros((2, LANDMARKS, 3))
+    gains, passing_gains = np.zeros((2, LANDMARKS))
     point, shift_mm, disagreement_mm = np.empty(3), np.zeros(3), 0.0
     for n in range(_FIRST_INNER, LANDMARKS):
         if not visible[n]:
@@ -78,8 +83,11 @@ def _combine(
             point[i] = dot(to_image[i], points_mm[n]) + dot(to_image[i], offsets_mm[n])
             point[i] += to_image[i, 3]
         along = dot(point, seen_mm[n]) / dot(seen_mm[n], seen_mm[n])
-        variance = sigma_mm[n] ** 2 + _ACROSS_MM[n] ** 2
-        gains[n] = variance / (variance + (seen_sigma_mm[n] * along) ** 2 + _DEFINITION_MM**2)
+        passing = (_PASSING_SHARE * sigma_mm[n]) ** 2 + _UNSEEN_MM[n] ** 2
+        of_image = (seen_sigma_mm[n] * along) ** 2 + _DEFINITION_MM**2
+        of_depth = sigma_mm[n] ** 2 + _UNSEEN_MM[n] ** 2 + _LASTING_MM**2
+        gains[n] = of_depth / (of_depth + of_image)
+        passing_gains[n] = passing / (passing + of_image)
         for i in range(3):
             misses_mm[n, i] = seen_mm[n, i] * along - point[i]
             shift_mm[i] += gains[n] * misses_mm[n, i]
@@ -91,8 +99,10 @@ def _combine(
             for i in range(3):
                 misses_mm[n, i] -= shift_mm[i] / total
         for i in range(3):
-            fused_mm[n, i] += gains[n] * dot(to_image[:, i], misses_mm[n])
-    return fused_mm, disagreement_mm / total, gains.astype(np.float32)
+            miss_mm = dot(to_image[:, i], misses_mm[n])
+            fused_mm[n, i] += gains[n] * miss_mm
+            lasting_mm[n, i] = (gains[n] - passing_gains[n]) * miss_mm
+    return fused_mm, lasting_mm, disagreement_mm / total, gains.astype(np.float32)
 
 
 def place_in_depth(by_image: Measurement, to_depth: np.ndarray, depth: Depth) -> Measurement | None:

@@ -29,13 +29,20 @@ class Sighting(NamedTuple):
 
 
 def sightings(
-    detector: Network, grey: np.ndarray, min_logit: float, turns: int = 0
+    detector: Network, grey: np.ndarray, min_logit: float, turns: int = 0, most_px: float = math.inf
 ) -> Iterator[Sighting]:
-    """Those that are upright after so many quarter turns of the image, the likeliest first."""
+    """Those that are upright after so many quarter turns of the image, the likeliest first.
+
+    Levels of over `most_px`, which have the smallest faces, are left out.
+    """
     found = []
     for factor, level in scene_levels(grey):
-        level = np.ascontiguousarray(np.rot90(level, turns))
+        if level.size > most_px:
+            continue
+        level = np.ascontiguousarray(np.rot90(level, turns)) if turns else level
         logit, right, down, log_size = detector([(local_contrast(level)[None],)])[0]["cells"][0]
+        if logit.max() <= min_logit:
+            continue
         rows, columns = fired = np.nonzero(logit > min_logit)
         x_px, y_px = np.array([columns + right[fired], rows + down[fired]]) * DETECTOR_STRIDE_PX
         x_px, y_px = (np.array(turned_pixel(x_px, y_px, level.shape, -turns)) + 0.5) * factor - 0.5

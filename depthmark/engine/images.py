@@ -16,10 +16,6 @@ _ASSUMED_FOCAL_SIDES = 1.0  # 53 degrees along the longer side, as on webcams an
 _CROP_REACH_MM = IMAGE_CROP_PX * IMAGE_PITCH_MM / 2
 _FACE_REACH_MM = 70.0
 _SQUARE = np.array([(x, y, 0) for x in (-1.0, 0, 1) for y in (-1, 0, 1)])
-_DARK_LEVEL = 20  # of 255
-_DOT_CONTRAST = 0.1  # of the mean level
-DOT_REGION_PX = 72  # the least that holds enough of them
-_FEWEST_DOTS, _MOST_PX_PER_DOT = 8, 1500
 
 
 class Image(NamedTuple):
@@ -49,8 +45,9 @@ def color_lens(frame: Frame, K: np.ndarray) -> Lens:
 
 def to_grey(pixels: np.ndarray) -> np.ndarray:
     """A copy. On a face, OpenCV spends longer getting ready than converting."""
-    pixels = pixels.copy()
-    return pixels if pixels.ndim == 2 else _luma(pixels.ravel()).reshape(pixels.shape[:2])
+    if pixels.ndim == 2:
+        return pixels.copy()
+    return _luma(np.require(pixels, requirements=("C", "W")).ravel()).reshape(pixels.shape[:2])
 
 
 @numba.njit(cache=True)
@@ -158,40 +155,3 @@ def _bounds(
     left, top = max(int(xs.min()) - 1, 0), max(int(ys.min()) - 1, 0)
     right, bottom = min(int(xs.max()) + 3, width), min(int(ys.max()) + 3, height)
     return left, top, max(right, left), max(bottom, top)
-
-
-def is_dark(color: np.ndarray) -> bool:
-    step = max(len(color) // 12, 1)
-    return color.size == 0 or float(color[::step, ::step].mean()) < _DARK_LEVEL
-
-
-def has_dots(infrared: np.ndarray) -> bool:
-    """Whether a projector's pattern lies on it. A face has a few glints of its own."""
-    fewest = max(_FEWEST_DOTS, infrared.size / _MOST_PX_PER_DOT)
-    return infrared.size > 0 and _count_spots(infrared.astype(np.float32)) >= fewest
-
-
-@numba.njit(cache=True)
-def _count_spots(levels: np.ndarray) -> int:
-    """Peaks that stand out from an even ring. Around a cheek or a nose, the ring is uneven."""
-    least_rise = _DOT_CONTRAST * levels.mean()
-    count = 0
-    for row in range(4, levels.shape[0] - 4):
-        for column in range(4, levels.shape[1] - 4):
-            here = levels[row, column]
-            # Of equal neighbours, as in a saturated dot, only the first counts.
-            if here <= max(levels[row, column - 1], levels[row - 1, column]):
-                continue
-            if here < max(levels[row, column + 1], levels[row + 1, column]):
-                continue
-            for straight, slanted in ((1, 1), (2, 1), (3, 2), (4, 3)):
-                low, high = np.float32(np.inf), np.float32(0)
-                for sign in (-1, 1):
-                    far, near = sign * straight, sign * slanted
-                    for down, right in ((far, 0), (0, far), (near, near), (near, -near)):
-                        level = levels[row + down, column + right]
-                        low, high = min(low, level), max(high, level)
-                if here - high > max(least_rise, high - low):
-                    count += 1
-                    break
-    return count

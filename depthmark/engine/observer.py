@@ -14,7 +14,8 @@ from depthmark.engine.depth_route import Depth, DepthRoute
 from depthmark.engine.dismissals import Dismissals
 from depthmark.engine.forests import read_forests
 from depthmark.engine.fusion import RELIEF_RANGE_MM, fuse, place_in_depth, ranged
-from depthmark.engine.images import DOT_REGION_PX, Image, face_region, has_dots, is_dark
+from depthmark.engine.images import Image, face_region
+from depthmark.engine.lighting import DOT_REGION_PX, has_dots, is_dark
 from depthmark.engine.route import (
     ONE_PASS,
     SETTLED_MM,
@@ -126,14 +127,15 @@ class Observer:
         return is_near and (yield from self._add_image(scene, by_depth)).is_sure
 
     def discover_in_images(
-        self, scene: Scene, roster: Roster, turns: int, dismissed: Dismissals
+        self, scene: Scene, roster: Roster, turns: int, dismissed: Dismissals, is_glance: bool
     ) -> Task[None]:
         if not scene.images:
             return
         is_lit = len(scene.images) == 1 or not is_dark(scene.images[0].pixels)
         image = scene.images[0 if is_lit else 1]
         spare, to_depth = _SPARE_PROPOSALS, image.lens.to_depth[:3]
-        for centre_mm, logit in self.color.propose(image, roster.is_empty(), turns):
+        is_eager = roster.is_empty() and not is_glance
+        for centre_mm, logit in self.color.propose(image, is_eager, turns, is_glance):
             if not roster.is_free(to_depth @ (*centre_mm, 1), False):
                 continue
             look = self._first_look(image, centre_mm, turns)

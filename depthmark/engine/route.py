@@ -10,7 +10,7 @@ import numpy as np
 from depthmark.engine.batching import Outputs, Task, together
 from depthmark.engine.crop import View, dot, frame_along, look_at, unproject
 from depthmark.engine.lens import SAME_PLACE
-from depthmark.models.spec import MIRRORED_POINTS
+from depthmark.models.spec import LANDMARKS, MIRRORED_POINTS
 
 SIZE_LIMITS = (0.55, 1.35)
 ONE_PASS, TRACKING_PASSES, STARTING_PASSES = range(1, 2), range(1, 4), range(2, 5)
@@ -23,6 +23,8 @@ _CONFIRMING_LOOKS = ((0.0, True), (0.1, False), (0.1, True), (-0.1, False), (-0.
 # "ranged" has its shape from an image and its distance from depth. "color" only assumes a distance.
 Basis = Literal["depth", "fused", "ranged", "color"]
 Sensed = TypeVar("Sensed")
+
+_NO_MOVES = np.zeros((LANDMARKS, 3))
 
 
 class Measurement(NamedTuple):
@@ -40,6 +42,7 @@ class Measurement(NamedTuple):
     next_view: View  # centred on this measurement
     settled: bool  # whether the view that it was taken in was already near `next_view`
     range_sigma_mm: float = 0.0  # of a ranged face as a whole, on top of each point's own
+    lasting_mm: np.ndarray = _NO_MOVES  # of a fused face: what the image mends in its shape
 
     @property
     def is_shaped_by_image(self) -> bool:

@@ -105,11 +105,13 @@ class Tracker:
     def _report(self, source: str, tracks: Tracks, now: Moment) -> Result:
         faces = []
         for track in tracks.numbered(self._ids):
+            face = track.latest
+            if self._settings.refine and now.scene.depth and not face.is_shaped_by_image:
+                face = track.likeness.steady(face, now.scene.depth)
             if self._settings.smooth and track.reported is not None:
-                track.reported = smooth(track.reported, track.latest, now.elapsed_s)
-            else:
-                track.reported = track.latest
-            faces.append(make_face(track.id, track.reported, now.lens, self._scheme))
+                face = smooth(track.reported, face, now.elapsed_s)
+            track.reported = face
+            faces.append(make_face(track.id, face, now.lens, self._scheme))
         return Result(self.run_id, source, now.frame_index, now.timestamp_ns, now.time_s, faces)
 
     def _camera(self, source: str) -> tuple[Intake, Tracks]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from depthmark.engine.batching import Task, together
 from depthmark.engine.dismissals import Dismissals
+from depthmark.engine.likeness import Likeness
 from depthmark.engine.observer import Observer, Scene
 from depthmark.engine.route import Measurement
 from depthmark.engine.searches import Searches
@@ -23,6 +24,7 @@ _ASSUMED_DISTANCE_RATIO = 2.0
 # How far a face may be from where it was heading, and how much nearer or farther it may look:
 # at once, and more for each second.
 _STRAY_MM, _STRAY_LOG_ZOOM = (150.0, 150.0), (0.2, 0.3)
+_UNCLEAR_RATIO = 1.5
 _SPEED_MEMORY_S = 0.15
 # To weigh claims to a face, as millimetres of straying.
 _MM_PER_DOUBT_MM, _MM_PER_LOG_SIZE = 10.0, 1000.0
@@ -32,6 +34,8 @@ _MM_PER_DOUBT_MM, _MM_PER_LOG_SIZE = 10.0, 1000.0
 class Track:
     id: int  # below 0 until the frame that found it is reported
     latest: Measurement
+    clear: Measurement  # the last one that was not much more doubtful than the one before
+    likeness: Likeness
     reported: Measurement | None = None  # the last frame's, after smoothing
     velocity_mm_s: np.ndarray | float = 0.0
     unseen_s: float = 0.0
@@ -44,15 +48,19 @@ class Track:
 
     def looks_as_large_as(self, face: Measurement) -> bool:
         """Otherwise it is someone who passes in front, or stands behind."""
-        old, new = self.latest.next_view, face.next_view
-        log_zoom = math.log(old.distance_mm * new.size / (new.distance_mm * old.size))
-        return abs(log_zoom) < _STRAY_LOG_ZOOM[0] + _STRAY_LOG_ZOOM[1] * self.unseen_s
+        new, limit = face.next_view, _STRAY_LOG_ZOOM[0] + _STRAY_LOG_ZOOM[1] * self.unseen_s
+        for old in (self.latest.next_view, self.clear.next_view):  # half covered, it is misjudged
+            if abs(math.log(old.distance_mm * new.size / (new.distance_mm * old.size))) < limit:
+                return True
+        return False
 
     def move_to(self, face: Measurement) -> None:
         if _is_metric(face) == _is_metric(self.latest):
             step_mm = face.centre_mm - self.latest.centre_mm - self.velocity_mm_s * self.unseen_s
             self.velocity_mm_s += step_mm / (self.unseen_s + _SPEED_MEMORY_S)
         self.latest, self.unseen_s = face, 0.0
+        if face.doubt_mm < _UNCLEAR_RATIO * self.clear.doubt_mm:
+            self.clear = face
 
     def apart_mm(self, centre_mm: np.ndarray, is_metric: bool, ahead_s: float = 0.0) -> float:
         """On a head of average size. An assumed distance says little, but its direction holds."""
@@ -109,12 +117,16 @@ class Tracks:
         is_missing = any(track.missed_frames <= _URGENT_FRAMES for track in self._lost)
         if is_missing:  # what was dismissed may be that face, half covered
             self._dismissed.clear()
-        for in_depth, turns in self._searches.due(self, is_missing):
-            (dismissed := self._dismissed[in_depth, turns]).begin_search()
-            if in_depth:
+        for kind, turns in self._searches.due(scene, self, is_missing):
+            (dismissed := self._dismissed[kind == "depth", turns]).begin_search(
+                self._searches.frame
+            )
+            if kind == "depth":
                 yield from self._observer.discover_in_depth(scene, self, turns, dismissed)
             else:
-                yield from self._observer.discover_in_images(scene, self, turns, dismissed)
+                yield from self._observer.discover_in_images(
+                    scene, self, turns, dismissed, kind == "glance"
+                )
         if self._followed:
             self._searches.stand_like(self._followed[0].latest.pose)
         for track in self._lost:
@@ -156,8 +168,12 @@ class Tracks:
         """A face that was lost a moment ago gets its id back."""
         if not self.is_free(face.centre_mm, _is_metric(face)):
             return
-        track, gaps_mm = Track(-1, face), [track.mismatch_mm(face) for track in self._lost]
+        track, gaps_mm = (
+            Track(-1, face, face, Likeness(face.next_view.size)),
+            [track.mismatch_mm(face) for track in self._lost],
+        )
         if min(gaps_mm, default=math.inf) < math.inf:
             returned = self._lost.pop(gaps_mm.index(min(gaps_mm)))
             track.id, track.velocity_mm_s = returned.id, returned.velocity_mm_s
+            track.clear = returned.clear
         self._followed.append(track)

@@ -8,8 +8,10 @@ from depthmark.engine.batching import Task, together
 from depthmark.engine.crop import CAMERA_DOWN, look_at
 from depthmark.engine.depth_route import Depth
 from depthmark.engine.fusion import fuse, place_in_depth
-from depthmark.engine.images import Image, has_dots
+from depthmark.engine.images import Image
 from depthmark.engine.lens import SAME_PLACE, Lens
+from depthmark.engine.lighting import has_dots
+from depthmark.engine.likeness import Likeness
 from depthmark.engine.observer import Observer
 from depthmark.engine.report import make_face
 from depthmark.engine.route import ONE_PASS
@@ -29,11 +31,12 @@ def warm_up(observer: Observer) -> Task[None]:
             wall.readings.flags.writeable = writeable
             observer.depth.propose(wall)
             face = yield from observer.depth.measure(wall, view, ONE_PASS)
+            Likeness(1.0).steady(face, wall)
         faces.append((yield from observer.depth.confirm(wall, face)))
     if "color" in observer.routes:
         for pixels in (np.zeros((*_USUAL_SIZE, 3), np.uint8), np.zeros((64, 64), np.uint16)):
             image = Image(pixels, lens)
-            list(observer.color.propose(image, thorough=True))
+            list(observer.color.propose(image, is_eager=True))
             view = yield from observer.color.first_view(image, centre_mm)
             face = yield from observer.color.measure(image, view, ONE_PASS)
         has_dots(image.pixels)

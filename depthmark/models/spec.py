@@ -10,6 +10,7 @@ import numpy as np
 
 WEIGHTS_DIR = Path(__file__).parent / "weights"
 WEIGHTS_FORMAT = 1
+MOVEMENT_FILE = WEIGHTS_DIR / "movement.npy"  # see `depthmark.training.movement`
 
 LANDMARKS = 68
 CROP_PX = 64

@@ -31,4 +31,4 @@ def feature_moves(neutral_mm: np.ndarray) -> np.ndarray:
 
 def random_features_mm(rng: Generator) -> np.ndarray:
     means, deviations = np.array([feature[3:] for feature in _FEATURES.values()]).T
-    return rng.normal(means, deviations).astype(np.float32)
+    return (means + deviations * rng.standard_normal(len(means))).astype(np.float32)

@@ -81,7 +81,7 @@ class PersonRenderer:
         if placement.features_mm is not None:
             vertices += np.tensordot(placement.features_mm, self._feature_moves, 1)
         at_rest = vertices[:LANDMARKS].copy()
-        vertices += self._movement_mm(placement)
+        vertices += self.movement_mm(placement)
         landmarks, cheeks = vertices[:LANDMARKS].astype(float), vertices[self.cheeks]
 
         scaled = placement.rotation * placement.size
@@ -112,7 +112,7 @@ class PersonRenderer:
             cheeks_mm=cheeks @ scaled.T + pose[:3, 3],
         )
 
-    def _movement_mm(self, placement: Placement) -> np.ndarray:
+    def movement_mm(self, placement: Placement) -> np.ndarray:
         weights, pulled_mm = placement.expression.copy(), np.float32(0)
         for shape, gains, radius_mm in placement.pulls:
             moves_mm = self.model.expression[shape].reshape(-1, 3)[:LANDMARKS] * weights[shape]
