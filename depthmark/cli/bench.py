@@ -9,10 +9,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import count, cycle
+from itertools import count, cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -30,10 +30,11 @@ from depthmark.face import Result
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.streaming.subscriber import Subscriber
 
-_PARTS = ("speed", "crowds", "stream", "recording", "memory", "backend")
+_PARTS = "speed crowds files outputs stream subscribers recording memory backend".split()
 _FIRST_RESULT_S, _NEXT_RESULT_S = 120.0, 10.0
 _STREAM_HZ, _STREAM_S = 90, 20
 _RECORDING_HZ, _RECORDING_S = 30, 30
+_AUDIENCES, _AUDIENCE_HZ, _AUDIENCE_S = (1, 50), 30, 8
 _SOAK_SAMPLES = 10
 
 
@@ -84,7 +85,7 @@ def _running(
     clip: str, rate_hz: float | None, settings: Settings, **changes: Any
 ) -> Iterator[tuple[Iterator[Result], Callable[[], dict[str, float]]]]:
     """The live system's results, and a function that gives its processes' memory in MB."""
-    changes |= {"publish": _free_endpoint(), "wait_for_subscriber": True}
+    changes = {"publish": _free_endpoint(), "wait_for_subscriber": True} | changes
     chosen = settings.model_copy(update=changes)
     live = multiprocessing.get_context("spawn").Process(target=_serve, args=(chosen, clip, rate_hz))
 
@@ -116,6 +117,11 @@ def _latency(results: Iterator[Result], frames: int) -> dict[str, Any]:
         "frames": result.frame_index + 1,
         "with_face": with_face,
         "dropped": result.frame_index + 1 - len(latencies_ms),
+    } | _spread(latencies_ms)
+
+
+def _spread(latencies_ms: list[float]) -> dict[str, Any]:
+    return {
         "median_latency_ms": np.median(latencies_ms),
         "p99_latency_ms": np.percentile(latencies_ms, 99),
     }
@@ -141,6 +147,21 @@ def _stream(clip: str, settings: Settings) -> dict[str, Any]:
     with _running(clip, _STREAM_HZ, settings) as (results, memory_mb):
         figures = _latency(results, _STREAM_HZ * _STREAM_S) | {"engine_mb": memory_mb()["engine"]}
     return figures | {"start_s": statistics.median(_start_s(settings) for _ in range(3))}
+
+
+def _subscribers(clip: str, settings: Settings, audience: int) -> dict[str, Any]:
+    """A result counts once all have it. They share one process, and so decode it in turn."""
+    with ExitStack() as stack:
+        endpoint = _free_endpoint()
+        first, _ = stack.enter_context(_running(clip, _AUDIENCE_HZ, settings, publish=endpoint))
+        others = [stack.enter_context(Subscriber(endpoint)) for _ in range(audience - 1)]
+        streams, latencies_ms = [first, *map(_results, others)], []
+        joined = max(next(stream).frame_index for stream in streams) + _AUDIENCE_HZ
+        for stream in streams:
+            next(result for result in stream if result.frame_index > joined)
+        for results in islice(zip(*streams, strict=True), _AUDIENCE_HZ * _AUDIENCE_S):
+            latencies_ms.append((time.time_ns() - results[0].timestamp_ns) / 1e6)
+        return _spread(latencies_ms) | {"missed": sum(other.missed for other in others)}
 
 
 def _recording(clip: str, settings: Settings) -> dict[str, Any]:
@@ -169,6 +190,7 @@ def run_bench(
     soak_frames: int,
     settings: Settings,
 ) -> dict[str, Any]:
+    from depthmark.cli.bench_files import files, outputs
     from depthmark.evaluation.backend import score_backend
     from depthmark.evaluation.crowds import crowds
     from depthmark.evaluation.speed import bench_frames, speed
@@ -179,7 +201,10 @@ def run_bench(
     measures = {
         "speed": lambda: speed(frames, peer_python, settings),
         "crowds": lambda: crowds(frames, peer_python, settings),
+        "files": lambda: files(frames, settings),
+        "outputs": lambda: outputs(frames, settings),
         "stream": lambda: _stream(clip, settings),
+        "subscribers": lambda: {str(n): _subscribers(clip, settings, n) for n in _AUDIENCES},
         "recording": lambda: _recording(clip, settings),
         "memory": lambda: _memory(clip, soak_frames, settings),
         "backend": lambda: score_backend(settings.backend, settings.weights),

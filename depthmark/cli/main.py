@@ -354,7 +354,8 @@ def evaluate(
 def bench(
     context: Context,
     parts: Annotated[
-        list[str] | None, Argument(help="Any of speed, crowds, stream, recording, memory, backend.")
+        list[str] | None,
+        Argument(help="speed crowds files outputs stream subscribers recording memory backend"),
     ] = None,
     peer_python: Annotated[Path | None, Option(help="A Python that has MediaPipe.")] = None,
     clip: Annotated[str, Option(help="A file that shows one face, with colour.")] = "demo",

@@ -11,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from depthmark.ahead import ahead
 from depthmark.cli.destinations import check_outputs, describe, writing
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
@@ -114,8 +115,12 @@ def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame
     from depthmark.capture.sources import open_source
 
     def read(file: str) -> Generator[tuple[str, Frame], None, None]:
-        with open_source(file, **settings.about_files()) as source:
-            for frame in source:
+        # Decoding takes longer than tracking. A camera's next frame might never come.
+        with (
+            open_source(file, **settings.about_files()) as source,
+            closing(ahead(iter(source))) as early,
+        ):
+            for frame in source if source.live else early:
                 if len(files) > 1:  # files in different folders may have one name
                     name = file if frame.source == source.name else f"{file}/{frame.source}"
                     frame.source = printable(name)

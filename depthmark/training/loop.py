@@ -2,11 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from depthmark.ahead import ahead
 from depthmark.models.deploy import learned_stacks
 from depthmark.training.muon import Muon
 
@@ -124,17 +123,11 @@ def _cast_forward(forward: Callable[[Tensor], Tensor], features: Tensor) -> Tens
 def _batches(
     recipe: Recipe, shards: list[np.ndarray], seed: int, steps: range
 ) -> Iterator[tuple[int, Batch]]:
-    """Each is made while the network learns from the one before."""
-
     def make(step: int) -> tuple[int, Batch]:
         rng = default_rng([seed, step])
         return step, recipe.make_batch(draw(shards, recipe.batch_size, rng), rng)
 
-    with ThreadPoolExecutor(1) as maker:
-        jobs = (maker.submit(make, step) for step in steps)
-        for job, _ in pairwise(chain(jobs, [None])):
-            assert job is not None
-            yield job.result()
+    return ahead(map(make, steps))
 
 
 def _optimisers(recipe: Recipe) -> list[torch.optim.Optimizer]:

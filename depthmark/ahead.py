@@ -1,0 +1,16 @@
+"""Overlaps the making of each item with the use of the one before."""
+
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """The same items and errors, made on another thread. None of them may be None."""
+    with ThreadPoolExecutor(1) as maker:
+        job = maker.submit(next, items, None)
+        while (item := job.result()) is not None:
+            job = maker.submit(next, items, None)
+            yield item
