@@ -1,11 +1,12 @@
 """One validated settings object: defaults, then a YAML file, then flags."""
 
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from depthmark.endpoints import DEFAULT_FRAMES, DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError, blaming
@@ -17,6 +18,7 @@ _PATH_SETTINGS = ("weights", "record", "keys", "replay", "intrinsics", "out", "o
 TRACKER_SETTINGS = {"mode", "backend", "max_faces", "smooth", "refine", "weights"}
 
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_KindInAnyCase = AfterValidator(lambda name: re.sub("^[^:]*", lambda m: m[0].lower(), name))
 _AsList = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
 
 
@@ -32,7 +34,7 @@ class Settings(BaseModel):
     refine: bool = True
     weights: Path | None = None
 
-    camera: Annotated[tuple[str, ...], _AsList] = ()
+    camera: Annotated[tuple[Annotated[str, _KindInAnyCase], ...], _AsList] = ()
     profile: str | None = Field(None, pattern=r"^\d{1,4}x\d{1,4}@\d{1,3}$")
     replay: Path | None = None
     loop: bool = False

@@ -24,6 +24,10 @@ def test_a_file_as_people_type_it(tmp_path, encoding):
     assert load(tmp_path, text, encoding) == expected
 
 
+def test_a_camera_s_kind_is_in_any_case_and_its_serial_as_typed(tmp_path):
+    assert load(tmp_path, "camera: [RealSense:F01, Demo]").camera == ("realsense:F01", "demo")
+
+
 def test_paths_are_relative_to_the_file(tmp_path):
     assert load(tmp_path, "replay: takes/1.npz").replay == tmp_path / "takes" / "1.npz"
 

@@ -31,6 +31,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
+def _number(values: dict[str, Any], key: str) -> float:
+    with blaming(key, ValueError, TypeError, as_="it must be a number"):
+        return float(values[key])
+
+
 def read_calibration(path: Path, frame_shape: tuple[int, ...]) -> Fields:
     """`K` for frames of that shape, and `depth_scale` if the file gives one."""
     faults = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
@@ -52,11 +57,11 @@ def read_calibration(path: Path, frame_shape: tuple[int, ...]) -> Fields:
             K = np.array(values["intrinsic_matrix"], float).reshape(3, 3)
             K = K if K[:2, 2].any() else K.T  # Open3D writes columns, people write rows
         else:
-            K = pinhole(*(float(values[sizes[width, height] + key]) for key in _PINHOLE_KEYS))
+            K = pinhole(*(_number(values, sizes[width, height] + key) for key in _PINHOLE_KEYS))
         if values.get("depth_scale") is None:
             return {"K": K}
         # Open3D's is units per metre, RealSense's metres per unit. No unit is above a metre.
-        scale = float(values["depth_scale"])
+        scale = _number(values, "depth_scale")
         if not 0 < scale < math.inf:
             raise DepthmarkError(f"its depth_scale must be a positive number, not {scale}")
         return {"K": K, "depth_scale": float(f"{1 / scale if scale > 1 else scale:.6g}")}
