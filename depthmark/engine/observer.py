@@ -133,7 +133,7 @@ class Observer:
             return
         is_lit = len(scene.images) == 1 or not is_dark(scene.images[0].pixels)
         image = scene.images[0 if is_lit else 1]
-        spare, to_depth = _SPARE_PROPOSALS, image.lens.to_depth[:3]
+        spare, to_depth = 0 if is_glance else _SPARE_PROPOSALS, image.lens.to_depth[:3]
         is_eager = roster.is_empty() and not is_glance
         for centre_mm, logit in self.color.propose(image, is_eager, turns, is_glance):
             if not roster.is_free(to_depth @ (*centre_mm, 1), False):

@@ -111,6 +111,8 @@ def _read_rows(path: Path) -> tuple[list[str], list[tuple[int, dict[str, str]]]]
 
 def _number(text: str) -> float:
     with blaming(repr(text), ValueError, as_="not a number"):
-        if not math.isfinite(number := float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))):
+        if not math.isfinite(
+            number := float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        ):
             raise DepthmarkError("not a finite number")
         return number
