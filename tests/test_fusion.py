@@ -46,7 +46,7 @@ def test_fusion_is_the_default_and_moves_neither_the_jaw_nor_hidden_points():
         assert moved.sum() > 30
         assert not moved[JAW].any()
         assert not moved[~plain.visible].any()
-        assert (fused.sigma_mm[moved] < plain.sigma_mm[moved]).all()
+        assert (fused.sigma_mm == plain.sigma_mm).all(), "an image cannot mend the range"
         hidden += (~plain.visible[17:]).sum()
     assert hidden > 0
 

@@ -127,12 +127,9 @@ def test_response(measured):
 def test_filmed_heads():
     """Fewer than `evaluate movement` films, for time."""
     people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
-    sitters = [Sitter(people, number, Tracker) for number in range(4)]
-    lips, droop = (
-        movement.score(movement.lips, sitters[:2]),
-        movement.score(movement.droop, sitters),
-    )
-    stills = movement.stills(sitters)
+    sitters = [Sitter(people, number, Tracker) for number in range(movement.PEOPLE // 2)]
+    lips, droop = (movement.score(part, sitters) for part in (movement.lips, movement.droop))
+    stills = movement.stills(sitters[:3])
     for mode in ("depth", "fused"):
         for part in ("jaw", "lip"):
             assert lips[f"{mode} {part}_amplitude"]["mean"] >= 0.85

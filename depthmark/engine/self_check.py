@@ -34,12 +34,9 @@ def demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
     observer = Observer({route: folder}, load)
     stills = [(Tracks(observer, 1), Intake(route).take(frame).scene) for frame in _demo_frames()]
     finish(together([tracks.update(scene, 0) for tracks, scene in stills]))
-    faces = [track.latest for tracks, _ in stills for track in tracks.numbered(count())]
+    faces_mm = [t.latest.points_mm for tracks, _ in stills for t in tracks.numbered(count())]
     # Colour only assumes a distance, so its points are compared at that of the demo's head.
-    return [
-        face.points_mm * (DEMO_DISTANCE_MM / face.centre_mm[2] if route == "color" else 1)
-        for face in faces
-    ]
+    return [p * (DEMO_DISTANCE_MM / p[:, 2].mean() if route == "color" else 1) for p in faces_mm]
 
 
 def demo_gap_mm(route: str, folder: Path, load: Load, load_other: Load) -> float:
