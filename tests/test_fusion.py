@@ -40,6 +40,8 @@ def farther(frame, times):
 def test_fusion_is_the_default_and_moves_neither_the_jaw_nor_hidden_points():
     fusing, by_depth, hidden = Tracker(smooth=False), Tracker("depth", smooth=False), 0
     for number in range(24):
+        fusing.reset()  # along a track, the learned shape ties each point to the others
+        by_depth.reset()
         (fused,), (plain,) = (t.process(lit(number)).faces for t in (fusing, by_depth))
         assert (fused.route, plain.route, fused.pose.assumed) == ("fused", "depth", False)
         moved = (fused.points_mm != plain.points_mm).any(axis=1)

@@ -17,11 +17,11 @@ _FIRST_INNER = JAW.stop
 # Each person's offset between the routes strays this far from the constant one.
 _DEFINITION_MM = 1.2
 # Depth's sigma was learned on renders. On a real face it errs this much more across the surface,
-# by an error that stays with the person. It also hardly sees a lid close.
+# by an error that stays with the person. It also hardly sees a lid sink.
 _LASTING_MM = 1.3
 _UNSEEN_MM = np.zeros(LANDMARKS)
 _UNSEEN_MM[[37, 38, 43, 44]] = 3.5
-_PASSING_SHARE = 0.6  # of depth's sigma, that `likeness` leaves to vary from frame to frame
+_PASSING_SHARE = 0.5  # of depth's sigma, that `likeness` leaves to vary from frame to frame
 _MOST_DISAGREEMENT_MM = 15.0
 
 RELIEF_RANGE_MM = 1500.0  # up to here, every depth camera shows a face's relief
@@ -41,6 +41,7 @@ def fuse(
         by_image.points_mm,
         by_image.sigma_mm,
         by_depth.visible & by_image.visible,
+        by_depth.pose,
         image.lens.from_depth,
         not image.is_infrared,
     )
@@ -65,6 +66,7 @@ def _combine(
     seen_mm: np.ndarray,
     seen_sigma_mm: np.ndarray,
     visible: np.ndarray,
+    pose: np.ndarray,
     to_image: np.ndarray,
     is_another_camera: bool,
 ) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
@@ -74,7 +76,7 @@ def _combine(
     and the image's share in each point.
     """
     misses_mm, lasting_mm = np.zeros((2, LANDMARKS, 3))
-    gains, passing_gains = np.zeros((2, LANDMARKS))
+    gains, passing_gains, sinking_gains = np.zeros((3, LANDMARKS))
     point, shift_mm, disagreement_mm = np.empty(3), np.zeros(3), 0.0
     for n in range(_FIRST_INNER, LANDMARKS):
         if not visible[n]:
@@ -83,25 +85,29 @@ def _combine(
             point[i] = dot(to_image[i], points_mm[n]) + dot(to_image[i], offsets_mm[n])
             point[i] += to_image[i, 3]
         along = dot(point, seen_mm[n]) / dot(seen_mm[n], seen_mm[n])
-        passing = (_PASSING_SHARE * sigma_mm[n]) ** 2 + _UNSEEN_MM[n] ** 2
+        passing = (_PASSING_SHARE * sigma_mm[n]) ** 2
+        sinking = passing + _UNSEEN_MM[n] ** 2
         of_image = (seen_sigma_mm[n] * along) ** 2 + _DEFINITION_MM**2
         of_depth = sigma_mm[n] ** 2 + _UNSEEN_MM[n] ** 2 + _LASTING_MM**2
         gains[n] = of_depth / (of_depth + of_image)
         passing_gains[n] = passing / (passing + of_image)
+        sinking_gains[n] = sinking / (sinking + of_image) - passing_gains[n]
         for i in range(3):
             misses_mm[n, i] = seen_mm[n, i] * along - point[i]
             shift_mm[i] += gains[n] * misses_mm[n, i]
         disagreement_mm += gains[n] * np.sqrt(dot(misses_mm[n], misses_mm[n]))
     total = gains.sum()
-    fused_mm = points_mm.copy()
+    fused_mm, miss_mm = points_mm.copy(), np.empty(3)
     for n in range(_FIRST_INNER, LANDMARKS):
         if is_another_camera:  # a shift of the whole face is then an error of calibration or timing
             for i in range(3):
                 misses_mm[n, i] -= shift_mm[i] / total
         for i in range(3):
-            miss_mm = dot(to_image[:, i], misses_mm[n])
-            fused_mm[n, i] += gains[n] * miss_mm
-            lasting_mm[n, i] = (gains[n] - passing_gains[n]) * miss_mm
+            miss_mm[i] = dot(to_image[:, i], misses_mm[n])
+        sunk_mm = sinking_gains[n] * dot(pose[:, 1], miss_mm)
+        for i in range(3):
+            fused_mm[n, i] += gains[n] * miss_mm[i]
+            lasting_mm[n, i] = (gains[n] - passing_gains[n]) * miss_mm[i] - sunk_mm * pose[i, 1]
     return fused_mm, lasting_mm, disagreement_mm / total, gains.astype(np.float32)
 
 
