@@ -22,10 +22,15 @@ def blaming(subject: object, *causes: type[Exception], as_: str = "") -> Iterato
         raise DepthmarkError(f"{subject}: {as_} ({detail})") from error
 
 
+def how_to_install(extra: str) -> str:
+    """By its path: depthmark is not on PyPI, where its name could be anyone's."""
+    return f'in depthmark\'s clone, run pip install ".[{extra}]"'
+
+
 @contextmanager
 def needing(extra: str, purpose: str) -> Iterator[None]:
     """Around the imports that only an extra brings."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise DepthmarkError(f"{purpose} needs {error.name}: install the [{extra}] extra") from None
+        raise DepthmarkError(f"{purpose} needs {error.name}: {how_to_install(extra)}") from None

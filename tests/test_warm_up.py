@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import cv2
+import numba
 import numpy as np
 from helpers import DEMO, demo_frame
 from numba.core.dispatcher import Dispatcher
@@ -16,7 +17,17 @@ from depthmark.streaming.wire import Delivery, decode_delivery, encode_delivery
 
 def test_no_kind_of_frame_compiles_anything_after_warming_up():
     done = subprocess.run([sys.executable, __file__], capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_start_that_has_to_compile_says_so_once(monkeypatch, caplog):
+    def compiling(_observer):
+        assert [numba.njit(lambda x: x + 1)(number) for number in (1, 1.5)] == [2, 2.5]
+        yield from ()
+
+    monkeypatch.setattr("depthmark.engine.tracker.warm_up", compiling)
+    Tracker("depth").warm_up()
+    assert caplog.text.count("compiling") == 1
 
 
 def compiled():

@@ -18,7 +18,10 @@ Weights = Annotated[Path | None, Option(help="A folder of weights from `depthmar
 
 Camera = Annotated[
     list[str] | None,
-    Option(help="realsense, realsense:SERIAL, webcam, webcam:NUMBER or demo. Repeatable."),
+    Option(
+        metavar="KIND",
+        help="realsense[:SERIAL], webcam[:NUMBER] or demo. Repeatable.",
+    ),
 ]
 Profile = Annotated[str | None, Option(help="The camera's mode, such as 848x480@30.")]
 Replay = Annotated[Path | None, Option(help="A recording, a video, a photo or a folder.")]
@@ -39,10 +42,13 @@ WaitForSubscriber = Annotated[
     bool | None, Option("--wait-for-subscriber", help="Take no frame until someone subscribes.")
 ]
 
-Out = Annotated[list[Path] | None, Option(help="A .csv, an .npz, or else JSON Lines. Repeatable.")]
+Out = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="A .csv, an .npz, or else JSON Lines. Repeatable."),
+]
 Send = Annotated[
     list[str] | None,
-    Option(help="opentrack://HOST:PORT, vmc://HOST:PORT or lsl://NAME. Repeatable."),
+    Option(metavar="URL", help="opentrack://HOST:PORT, vmc://HOST:PORT or lsl://NAME. Repeatable."),
 ]
 Overlay = Annotated[Path | None, Option(help="A video of the frames with their landmarks.")]
 View = Annotated[bool | None, Option("--view", help="Show it all on a page in the browser.")]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from depthmark.engine.batching import Network
 from depthmark.engine.onnx_backend import OnnxNetwork
 from depthmark.engine.self_check import Load, demo_gap_mm
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, blaming, how_to_install
 from depthmark.models.weight_files import ROUTE_FILES
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NEEDS = {"tensorrt": ("torch", "safetensors", "torch_tensorrt"), "torch": ("torch", "safetensors")}
-_INSTALL = "install the [gpu] extra: pip install 'depthmark[gpu]'"
+_INSTALL = how_to_install("gpu")
 _FRAMES_IN_BATCH = 16
 
 T = TypeVar("T")

@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from numba.core.event import install_listener
+
 from depthmark.config import MAX_SOURCES, make_settings
 from depthmark.engine.backends import start_on
 from depthmark.engine.batching import finish, together
@@ -14,7 +16,7 @@ from depthmark.engine.observer import Observer
 from depthmark.engine.report import make_face
 from depthmark.engine.smoothing import smooth
 from depthmark.engine.tracks import Tracks
-from depthmark.engine.warm_up import warm_up
+from depthmark.engine.warm_up import CompileNotice, warm_up
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
@@ -93,7 +95,8 @@ class Tracker:
 
     def warm_up(self) -> None:
         """Compile or load all code now, so that no frame waits for it."""
-        finish(warm_up(self._observer))
+        with install_listener("numba:compile", CompileNotice()):
+            finish(warm_up(self._observer))
 
     def _track(self, waiting: _Waiting) -> list[Result]:
         """Empties `waiting`."""

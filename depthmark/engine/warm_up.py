@@ -1,8 +1,10 @@
 """Runs all compiled code once, with each kind of array that numba compiles for apart."""
 
+import logging
 from itertools import product
 
 import numpy as np
+from numba.core.event import Event, Listener
 
 from depthmark.engine.batching import Task, together
 from depthmark.engine.crop import CAMERA_DOWN, look_at
@@ -19,6 +21,22 @@ from depthmark.engine.smoothing import smooth
 from depthmark.geometry import intrinsics
 
 _USUAL_SIZE = (480, 848)  # so that the detector has its memory too
+
+log = logging.getLogger(__name__)
+
+
+class CompileNotice(Listener):
+    """Explains the long silence of a start that finds no compiled code."""
+
+    is_given = False
+
+    def on_start(self, event: Event) -> None:
+        if not self.is_given:
+            log.warning("compiling, on this first start only: it takes up to a minute")
+        self.is_given = True
+
+    def on_end(self, event: Event) -> None:
+        pass
 
 
 def warm_up(observer: Observer) -> Task[None]:
