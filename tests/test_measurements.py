@@ -9,6 +9,7 @@ from helpers import DEMO, demo_frame, error_mm
 
 from depthmark import Frame, Tracker
 from depthmark.engine.blendshapes import ALL_VISIBLE, take_sides, to_blendshapes
+from depthmark.engine.color_route import ColorRoute
 from depthmark.engine.route import Route
 from depthmark.evaluation.crowds import faceless
 from depthmark.evaluation.upsets import turned
@@ -171,6 +172,26 @@ def test_a_face_that_enters_an_empty_scene_is_soon_found(mode, zoom, most_frames
         for _ in range(empty_frames):
             tracker.process(replace(frame, depth=0 * depth, color=0 * color))
         assert any(tracker.process(frame).faces for _ in range(most_frames))
+
+
+@pytest.mark.parametrize(("left_px", "most_frames"), [(560, 8), (290, 32)], ids=["apart", "close"])
+def test_only_a_change_calls_for_a_close_search_and_a_small_newcomer_is_one(
+    left_px, most_frames, monkeypatch
+):
+    kinds, propose = [], ColorRoute.propose
+    monkeypatch.setattr(ColorRoute, "propose", lambda *a: kinds.append(a[-1]) or propose(*a))
+    tracker, rng = Tracker("color"), np.random.default_rng(0)
+    small = cv2.resize(DEMO["color"][0][40:180, 162:262], None, fx=0.55, fy=0.55)
+
+    def faces(number, is_joined):
+        color = np.pad(DEMO["color"][number % 72], ((240, 0), (0, 424), (0, 0)), "edge")
+        if is_joined:
+            color[400:, left_px:][: len(small), : small.shape[1]] = small
+        return tracker.process(Frame(color=color + rng.integers(0, 6, color.shape, np.uint8))).faces
+
+    assert [len(faces(number, False)) for number in range(38)] == [1] * 38
+    assert kinds == [False, False, True, True, True, False, False], "whether each was a glance"
+    assert any(len(faces(38 + number, True)) == 2 for number in range(most_frames))
 
 
 def two_people(near_px, far_px, period_ns, number):

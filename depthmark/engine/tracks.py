@@ -117,7 +117,9 @@ class Tracks:
         is_missing = any(track.missed_frames <= _URGENT_FRAMES for track in self._lost)
         if is_missing:  # what was dismissed may be that face, half covered
             self._dismissed.clear()
-        for kind, turns in self._searches.due(scene, self, is_missing):
+        # Someone who is out of sight may well come back from behind another.
+        known = [] if self._lost else [track.latest for track in self._followed]
+        for kind, turns in self._searches.due(scene, self, is_missing, known):
             (dismissed := self._dismissed[kind == "depth", turns]).begin_search(
                 self._searches.frame
             )
