@@ -8,6 +8,7 @@ from depthmark.geometry import angles_from_rotation, rotation_from_angles
 from depthmark.models.spec import COMPONENTS
 from depthmark.training import landmarker_recipe
 from depthmark.training.color import photos, recipes
+from depthmark.training.color.mouths import drop_jaw
 from depthmark.training.color.portraits import PHOTO_PX, blank_portrait, to_portrait_px
 from depthmark.training.color.scenes import SCENE
 from depthmark.training.color.shape_fit import fit_heads
@@ -40,6 +41,18 @@ def test_the_fit_recovers_poses_and_a_constant_offset():
     assert np.abs([angles_from_rotation(r) for r in fits["rotation"]] - angles_deg).mean() < 3
     brows_mm, eyes_mm = (offsets_mm[COMPONENTS[part], 1].mean() for part in ("eyebrows", "eyes"))
     assert brows_mm - eyes_mm == pytest.approx(4, abs=1)
+
+
+def test_a_dropped_jaw_takes_its_labels_along():
+    points = DEMO["true_points_mm"][9] - DEMO["true_points_mm"][9].mean(axis=0)
+    for point, moves in ((30, False), (54, True), (57, True)):
+        crop, moved = np.zeros((128, 128), np.uint8), points.copy()
+        centre = np.round(recipes.to_crop_px(points[point]) * 16).astype(int).tolist()
+        cv2.circle(crop, centre, 20, 255, -1, cv2.LINE_AA, 4)
+        spot = cv2.moments(drop_jaw(crop, moved, 12.0))
+        spot_px = spot["m10"] / spot["m00"], spot["m01"] / spot["m00"]
+        assert spot_px == pytest.approx(recipes.to_crop_px(moved[point]), abs=0.5)
+        assert (moved[point, 1] > points[point, 1] + 0.5) == moves
 
 
 def marked_portrait():

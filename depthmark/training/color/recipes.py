@@ -17,6 +17,7 @@ from depthmark.models.detector import Detector
 from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM, INNER
 from depthmark.training import detector_recipe
 from depthmark.training.color.augment import degrade, occlude, relight
+from depthmark.training.color.mouths import vary_mouth
 from depthmark.training.color.portraits import SPAN_MM
 from depthmark.training.color.scenes import SCENE_PX
 from depthmark.training.face_labels import face_losses, mirror_labels, on_faces, point_weights
@@ -79,7 +80,7 @@ def examples(
     pyramids, labelled = [], []
     for number, (sample, error) in enumerate(zip(samples, errors, strict=True)):
         crop, labels = cut_crop(sample, error, rng.normal(0, _STRETCH, (2, 2)))
-        image = relight(crop, rng)
+        image = relight(vary_mouth(crop, labels, rng), rng)
         if rng.random() < _OCCLUDED_SHARE:
             x, y = to_crop_px(labels["points"]).round().astype(int).clip(0, IMAGE_CROP_PX - 1).T
             labels["visible"] = labels["visible"] & (occlude(image, backgrounds, rng)[y, x] < 0.5)

@@ -29,7 +29,10 @@ from depthmark.training.shards import Render, save_array
 # The full recipe. A set's place here seeds it.
 RENDERS = {"renders": 26_000, "decoys": 3_000, "scenes": 80_000, "false": 12_000, "dolls": 3_000}
 STEPS = {"color_detector": 12_000, "affine_start": 3_000, "color_landmarker": 18_000}
-_SHARES = {"photos": 0.56, "renders": 0.28, "dolls": 0.03, "decoys": 0.04, "false": 0.09}
+_SHARES = {
+    "photos": 0.5, "rare": 0.06, "renders": 0.28, "dolls": 0.03, "decoys": 0.04, "false": 0.09
+}  # fmt: skip
+_RARE_QUANTILE = 0.08
 _SHAPE_MODEL_FACES = 4000
 
 Shards = dict[str, list[np.ndarray]]  # by split
@@ -57,6 +60,14 @@ def _gallery(run: Run, backgrounds: Path, detector: Path | None, split: str) -> 
     shards = {k: sorted(run.shard_folder(k, split).glob("*.npy")) for k in ("renders", "decoys")}
     shards["photos"] = [run.folder / "fitted" / f"{split}-portraits.npy"]
     return Gallery(shards, backgrounds, detector)
+
+
+def _rare(photos: np.ndarray) -> np.ndarray:
+    """Those with the most shut eyes or the most open mouths, on which the network errs most."""
+    heights = photos["points"][..., 1]
+    eyes = (heights[:, [40, 41, 46, 47]] - heights[:, [38, 37, 44, 43]]).mean(axis=1)
+    openings = np.c_[eyes, heights[:, 62] - heights[:, 66]]
+    return photos[(openings <= np.quantile(openings, _RARE_QUANTILE, axis=0)).any(axis=1)]
 
 
 def _mix(sets: dict[str, Shards]) -> Shards:
@@ -88,8 +99,10 @@ def train_color(run: Run, photo_folder: Path, head_model: Path, backgrounds: Pat
         return run.render(name, list(RENDERS).index(name), RENDERS[name], method, load)
 
     studio = partial(Studio, head_model, fitted, backgrounds)
+    portraits = {split: np.load(fitted / f"{split}-portraits.npy") for split in SPLITS}
     sets = {
-        "photos": {split: [np.load(fitted / f"{split}-portraits.npy")] for split in SPLITS},
+        "photos": {split: [each] for split, each in portraits.items()},
+        "rare": {split: [_rare(each)] for split, each in portraits.items()},
         "renders": render("renders", Studio.render_face, studio),
         "dolls": render("dolls", Studio.render_doll, studio),
     }
