@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import shared_data
+from helpers import DEMO, shared_data
 
 from depthmark.geometry import intrinsics
 from depthmark.models.spec import MIRRORED_POINTS
@@ -67,6 +67,17 @@ def test_rendered_labels_lie_on_the_rendered_skin_also_when_mirrored():
 def test_mirroring_swaps_each_landmark_with_its_twin():
     points_mm = load_head_model(shared_data("ict-facekit")).neutral[:68]
     assert np.allclose(points_mm[MIRRORED_POINTS] * (-1, 1, 1), points_mm, atol=0.1)
+
+
+def test_shrinkage_counts_only_spans_in_sight():
+    sizes = torch.linspace(0.7, 1.2, 40)[:, None, None]
+    truth = torch.from_numpy(DEMO["true_points_mm"][9]).float() * sizes
+    visible, measured = torch.ones(40, 68), 0.8 * truth + 0.2 * truth.mean(dim=0)
+    visible[0, 54], measured[0, 54] = 0, 999
+    batch = {"points": truth, "visible": visible, "size": torch.ones(40), "present": torch.ones(40)}
+    assert landmarker_recipe.shrinkage(measured, batch)[:2].tolist() == pytest.approx(
+        [0.2, 0.2], abs=0.005
+    )
 
 
 def test_a_resumed_run_equals_an_unbroken_one(egg, tmp_path, monkeypatch):

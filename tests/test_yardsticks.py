@@ -123,7 +123,7 @@ def test_labelled_scans(measured):
 def test_response(measured):
     scores = figures(measured["response"])
     for span in ("eye_corners", "mouth_width", "mouth_opening"):
-        assert 0.85 <= scores[f"{span}_slope"] <= 1.1
+        assert 0.93 <= scores[f"{span}_slope"] <= 1.05
 
 
 def test_filmed_heads():

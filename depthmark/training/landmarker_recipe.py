@@ -21,6 +21,7 @@ _DETECTED_SHARE = 0.12
 _UPSIDE_DOWN_SHARE = 0.015  # of the faces
 _ALTERED_SHARE = 0.7  # of the decoys
 _MEAN_LENGTH_3D = 1.6  # of a unit Gaussian
+_SPANS, _SHRINKAGE_WEIGHT = ([36, 48, 62], [45, 54, 66]), 4.0  # the eyes, and the mouth both ways
 
 
 def _melted(rng: Generator, decoy: np.ndarray) -> np.ndarray:
@@ -84,6 +85,18 @@ def make_batch(samples: list[np.void], rng: Generator) -> Batch:
     return as_tensors(batch)
 
 
+def shrinkage(points: Tensor, batch: Batch) -> Tensor:
+    """By what share each span in sight follows the truth too little. Errors alone reward that."""
+    measured_mm, true_mm = (
+        (each[:, _SPANS[0]] - each[:, _SPANS[1]]).norm(dim=-1) * batch["size"][:, None]
+        for each in (points, batch["points"])
+    )
+    is_seen = batch["visible"][:, _SPANS[0]] * batch["visible"][:, _SPANS[1]]
+    is_seen = is_seen * batch["present"][:, None]
+    off_mm = (true_mm - (is_seen * true_mm).sum(0) / is_seen.sum(0).clamp(min=1)) * is_seen
+    return (off_mm * (true_mm - measured_mm)).sum(0) / ((off_mm**2).sum(0) + 10)
+
+
 def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     estimate = network(batch["crop"])
     error, global_error = (
@@ -94,7 +107,10 @@ def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     weight = (6 / (3 + error.detach().mean(dim=1, keepdim=True))).clamp(max=1.5)
     figures = face_losses(estimate, batch, error / _MEAN_LENGTH_3D)
     figures["loss"] += on_faces(batch, weight * point_weights(batch) * (error + 0.3 * global_error))
+    lost = shrinkage(estimate.points, batch)
+    figures["loss"] += _SHRINKAGE_WEIGHT * (lost**2).sum()
     return figures | {
+        "mouth_width_slope": 1 - lost[1],
         "error_mm": on_faces(batch, error * batch["size"][:, None]),
         "global_error_mm": on_faces(batch, global_error * batch["size"][:, None]),
     }

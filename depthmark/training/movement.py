@@ -24,7 +24,8 @@ _MODES = 40
 _VIVIDNESS = 2.0  # on the expressions' variance: a little noise is better than a damped movement
 _CORNERS, _DROOP_MM = ((48, 60), (54, 64)), 4.0  # each may also sink by itself
 _VIEWS_OF_EACH, _EXPRESSIONS_EACH = 6, 20
-_FRAME_MM, _LOST_MM, _LEAST_ERROR_MM = 340, 5.0, 0.1
+_FRAME_MM, _LOST_MM = 340, 5.0
+_LEAST_ERROR_MM = 0.7  # of each point by itself: else the filter would magnify an image's noise
 
 
 def _errors_mm(people: PersonRenderer, tracker: Tracker, rng: Generator) -> list[np.ndarray]:
