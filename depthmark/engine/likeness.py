@@ -14,6 +14,7 @@ from depthmark.engine.route import Measurement, pose_from_axes
 from depthmark.models.spec import LANDMARKS, MOVEMENT_FILE
 
 _MOST_FRAMES = 300  # older ones fade
+_LEARNING_FRAMES, _THEN_EVERY_FRAMES = 100, 4  # a relief that is known needs few more readings
 _PASSES_SIGMAS = 4.0  # a point that has moved so far is left as it was measured
 _NEWS_MM = 3.0  # an image that departs so far from its usual mending sees what depth does not
 _MOVEMENT = np.load(MOVEMENT_FILE)
@@ -26,10 +27,11 @@ class Likeness:
         self._usual_mm, self._mended_mm = np.zeros((2, LANDMARKS, 3))
 
     def steady(self, face: Measurement, depth: Depth) -> Measurement:
-        self._frames = min(self._frames + 1, _MOST_FRAMES)
+        self._frames += 1
         seen = relief.readings(*depth, face.pose, face.next_view.rotation, self._size)
         nudge = relief.fit(self._relief, seen, self._usual_nudge, face.doubt_mm)
-        relief.learn(self._relief, seen, nudge)
+        if self._frames < _LEARNING_FRAMES or self._frames % _THEN_EVERY_FRAMES == 0:
+            relief.learn(self._relief, seen, nudge)
         is_fused = face.basis == "fused"
         self._fused_frames = min(self._fused_frames + is_fused, _MOST_FRAMES)
         share = is_fused / max(self._fused_frames, 1)
@@ -41,7 +43,7 @@ class Likeness:
             nudge,
             self._usual_mm,
             self._usual_nudge,
-            1 / self._frames,
+            1 / min(self._frames, _MOST_FRAMES),
             _MOVEMENT,
         )
         return face._replace(points_mm=points_mm, pose=pose)
