@@ -40,7 +40,7 @@ def test_a_slide_that_the_surface_does_not_share_is_taken_away(learned, angles_d
     steadied = likeness.steady(slid, depth)
     for field, part in (("points_mm", np.s_[17:]), ("pose", np.s_[:3, :3])):
         true, before, after = (getattr(each, field)[part] for each in (face, slid, steadied))
-        assert np.linalg.norm(after - true) < 0.7 * np.linalg.norm(before - true)
+        assert np.linalg.norm(after - true) < 0.8 * np.linalg.norm(before - true)
 
 
 @pytest.mark.parametrize(

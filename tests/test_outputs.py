@@ -148,8 +148,10 @@ def test_the_overlay_has_every_frame_with_its_points_on_the_face(tracked):
     assert (video.read()[0], video.get(cv2.CAP_PROP_FPS)) == (False, 30)
     green = [np.argwhere(p[..., 1] - p[..., [0, 2]].max(axis=2) > 40) for p in pictures]
     assert len(green[EMPTY]) == 0
-    middle_px = np.median(green[0], axis=0)[::-1] * 424 / pictures[0].shape[1]
-    assert middle_px == pytest.approx(tracked[1][0].faces[0].points_px.mean(axis=0), abs=15)
+    green_px = green[0][:, None, ::-1] * 424 / pictures[0].shape[1]
+    gaps_px = np.linalg.norm(green_px - tracked[1][0].faces[0].points_px, axis=2)
+    assert np.median(gaps_px.min(axis=0)) < 2, "most points are drawn"
+    assert np.median(gaps_px.min(axis=1)) < 2, "and little else"
 
 
 def test_opentrack_gets_centimetres_and_degrees(tracked):

@@ -28,6 +28,7 @@ _SURFACE_TURNS = [rotation_from_angles(*a, 0) for a in ((0, 0), (-55, -10), (55,
 _SURFACE_PX = 400
 _SURFACE_REACH_PX = 10
 _HOLE_BEYOND_MM = 6.0
+_MOST_SNAP_MM, _FADE_MM = 4.0, 1.0  # fading, so that a point at that limit does not jump
 _BLEND_MM = 0.5  # hides the pixels' grid
 
 
@@ -121,4 +122,6 @@ def _onto_surface(
         squares_mm(nearest) < 1
     )
     snapped = (near * weights[..., None]).sum(axis=1) / weights.sum(axis=1, keepdims=True)
-    return np.where(over_hole[:, None], points, snapped), over_hole
+    beyond_mm = np.sqrt(gaps.min(axis=1)) - _MOST_SNAP_MM
+    shares = (1 - beyond_mm / _FADE_MM).clip(0, 1) * ~over_hole
+    return points + shares[:, None] * (snapped - points), shares < 1
