@@ -9,7 +9,7 @@ from depthmark.models.spec import COMPONENTS
 from depthmark.training import landmarker_recipe
 from depthmark.training.color import photos, recipes
 from depthmark.training.color.mouths import drop_jaw
-from depthmark.training.color.portraits import PHOTO_PX, blank_portrait, to_portrait_px
+from depthmark.training.color.portraits import PHOTO_PX, blank_portrait, to_crop_px, to_portrait_px
 from depthmark.training.color.scenes import SCENE
 from depthmark.training.color.shape_fit import fit_heads
 from depthmark.training.detector_recipe import detector_recipe
@@ -47,11 +47,11 @@ def test_a_dropped_jaw_takes_its_labels_along():
     points = DEMO["true_points_mm"][9] - DEMO["true_points_mm"][9].mean(axis=0)
     for point, moves in ((30, False), (54, True), (57, True)):
         crop, moved = np.zeros((128, 128), np.uint8), points.copy()
-        centre = np.round(recipes.to_crop_px(points[point]) * 16).astype(int).tolist()
+        centre = np.round(to_crop_px(points[point]) * 16).astype(int).tolist()
         cv2.circle(crop, centre, 20, 255, -1, cv2.LINE_AA, 4)
         spot = cv2.moments(drop_jaw(crop, moved, 12.0))
         spot_px = spot["m10"] / spot["m00"], spot["m01"] / spot["m00"]
-        assert spot_px == pytest.approx(recipes.to_crop_px(moved[point]), abs=0.5)
+        assert spot_px == pytest.approx(to_crop_px(moved[point]), abs=0.5)
         assert (moved[point, 1] > points[point, 1] + 0.5) == moves
 
 
@@ -71,7 +71,7 @@ def test_labels_follow_the_pixels_through_cropping_and_mirroring(monkeypatch):
     pyramids, labels = recipes.examples([marked_portrait()] * 20, errors, [], rng)
     misses_px = [
         np.argwhere(fine > 0.6 * fine.max()).mean(axis=0)[::-1]
-        - recipes.to_crop_px(points[36 if number % 2 else 45])
+        - to_crop_px(points[36 if number % 2 else 45])
         for number, ((fine, *_), points) in enumerate(zip(pyramids, labels["points"], strict=True))
     ]
     assert np.median(np.abs(misses_px)) < 0.25

@@ -36,7 +36,7 @@ class Searches:
         The people whose faces are `known` may move without that calling for a close search.
         """
         self.frame += 1
-        if roster.is_full():
+        if roster.is_full():  # before `_wanted` makes a thumbnail
             return
         for kind, turns in self._wanted(scene, roster, is_missing, known):
             if roster.is_full():

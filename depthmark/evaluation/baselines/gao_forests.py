@@ -10,7 +10,7 @@ from depthmark.engine.hog import PATCH_PX, hog_codes
 from depthmark.engine.image_pyramid import face_pyramid
 from depthmark.evaluation.baselines.gao_crops import Face
 from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
-from depthmark.training.color.recipes import to_crop_px
+from depthmark.training.color.portraits import to_crop_px
 
 TREES, _DEPTH = 60, 5
 _SCATTER_MM = 3.0  # of the training patches around the truth

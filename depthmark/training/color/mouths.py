@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from depthmark.models.spec import EXPRESSIONS, IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
+from depthmark.training.color.portraits import to_crop_px
 
 _UPPER_LIP, _LOWER_LIP, _INNER_LIPS = 62, 66, slice(60, 68)
 _LEAST_OPENING_MM, _MOST_OPENING_MM, _FRONTAL_COS = 7.0, 55.0, 0.75
@@ -14,10 +15,6 @@ _DROPPED_SHARE, _TONGUE_SHARE, _STICKING_OUT_SHARE = 0.35, 0.3, 0.4
 _JAW_REACH_MM = 50.0  # to each side
 _JAW_OPEN, _JAW_OPEN_MM = EXPRESSIONS.index("jawOpen"), 33.0
 _GRID_MM = ((np.arange(IMAGE_CROP_PX) - IMAGE_MIDDLE_PX) * IMAGE_PITCH_MM).astype(np.float32)
-
-
-def _to_px(points_mm: np.ndarray) -> np.ndarray:
-    return points_mm / IMAGE_PITCH_MM + IMAGE_MIDDLE_PX
 
 
 def drop_jaw(crop: np.ndarray, points: np.ndarray, drop_mm: float) -> np.ndarray:
@@ -32,11 +29,12 @@ def drop_jaw(crop: np.ndarray, points: np.ndarray, drop_mm: float) -> np.ndarray
     x_mm, y_mm = np.meshgrid(_GRID_MM, _GRID_MM)
     each_mm = drops_mm(_GRID_MM)
     y_mm -= each_mm * ((y_mm - top_mm) / (opening_mm + each_mm)).clip(0, 1)
-    return cv2.remap(crop, _to_px(x_mm), _to_px(y_mm), cv2.INTER_LINEAR)
+    x_px, y_px = cv2.split(to_crop_px(np.dstack([x_mm, y_mm])))
+    return cv2.remap(crop, x_px, y_px, cv2.INTER_LINEAR)
 
 
 def _with_tongue(crop: np.ndarray, points: np.ndarray, rng: Generator) -> np.ndarray:
-    lips_px = _to_px(points[_INNER_LIPS, :2])
+    lips_px = to_crop_px(points[_INNER_LIPS])
     (width_px, height_px), (x_px, y_px) = np.ptp(lips_px, axis=0), lips_px[6]
     size_px = width_px * rng.uniform(0.5, 0.85), height_px * rng.uniform(0.7, 1.5)
     tongue, mouth = np.zeros((2, *crop.shape), np.uint8)

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from depthmark.models.spec import EXPRESSIONS, LANDMARKS
+from depthmark.models.spec import EXPRESSIONS, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM, LANDMARKS
 from depthmark.training.color.photos import read_grey, shrink
 from depthmark.training.person import PersonRenderer, spread_mm
 
@@ -30,6 +30,10 @@ def blank_portrait(side_px: int) -> np.ndarray:
 
 def to_portrait_px(points: np.ndarray, side_px: int) -> np.ndarray:
     return points[..., :2] * (side_px / SPAN_MM) + (side_px - 1) / 2
+
+
+def to_crop_px(points: np.ndarray) -> np.ndarray:
+    return points[..., :2] / IMAGE_PITCH_MM + IMAGE_MIDDLE_PX
 
 
 def cut_square(

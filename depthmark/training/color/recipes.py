@@ -18,7 +18,7 @@ from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
 from depthmark.training import detector_recipe
 from depthmark.training.color.augment import degrade, occlude, relight
 from depthmark.training.color.mouths import vary_mouth
-from depthmark.training.color.portraits import SPAN_MM
+from depthmark.training.color.portraits import SPAN_MM, to_crop_px
 from depthmark.training.color.scenes import SCENE_PX
 from depthmark.training.face_labels import face_losses, mirror_labels, on_faces, point_weights
 from depthmark.training.loop import Batch, Recipe, as_tensors, stack
@@ -34,10 +34,6 @@ _WITHOUT_LBP_SHARE = 0.15  # so that one network shows what the LBP images add
 _STRETCH = 0.045
 _POINT_WEIGHTS = torch.tensor([0.5] * 17 + [1.0] * 51)
 _MEAN_LENGTH_2D = 1.25  # of a unit Gaussian
-
-
-def to_crop_px(points: np.ndarray) -> np.ndarray:
-    return points[..., :2] / IMAGE_PITCH_MM + IMAGE_MIDDLE_PX
 
 
 def cut_crop(
