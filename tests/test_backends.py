@@ -34,7 +34,7 @@ needs_no_tensorrt = pytest.mark.skipif(bool(find_spec("torch_tensorrt")), reason
 def cache(tmp_path, monkeypatch):
     torch.set_num_threads(1)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setenv("DEPTHMARK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("depthmark.engine.engine_cache.cache_folder", lambda: tmp_path / "cache")
     return tmp_path / "cache"
 
 

@@ -1,10 +1,10 @@
 """From the networks' expression outputs to ARKit's weights, for those that can be seen."""
 
-import numba
 import numpy as np
 
 from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, LANDMARKS, MIRRORED_POINTS
 from depthmark.names import BLENDSHAPES
+from depthmark.utils.compiled import compiled
 
 _LEFT_EYE, _LIPS = (43, 44, 46, 47), (48, 51, 54, 57)
 # The points that show each group of shapes, or its left one. Over half must be in sight.
@@ -59,7 +59,7 @@ _SIDED_POINTS = np.array([row[:4] for row in _SIDES.values()])
 _SIDED_DOWN_MM = np.array([row[4] for row in _SIDES.values()])
 
 
-@numba.njit(cache=True)
+@compiled
 def take_sides(
     expression: np.ndarray, points_head_mm: np.ndarray, visible: np.ndarray, size: float
 ) -> np.ndarray:
@@ -86,7 +86,7 @@ def to_blendshapes(
     return {name: weight for name, weight in zip(BLENDSHAPES, weights, strict=False) if weight >= 0}
 
 
-@numba.njit(cache=True)
+@compiled
 def _weights(
     expression: np.ndarray,
     visible: np.ndarray,

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Collection, Iterator
 
 import cv2
-import numba
 import numpy as np
 
 from depthmark.engine.batching import Network, Outputs, Task, ask
@@ -18,6 +17,7 @@ from depthmark.engine.route import Route
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import QUARTER_TURNS
 from depthmark.models.spec import IMAGE_CROP_PX, LANDMARKS, LBP_MODES
+from depthmark.utils.compiled import compiled
 
 STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights")
 _NO_CODES = np.zeros((LBP_MODES, IMAGE_CROP_PX // 2, IMAGE_CROP_PX // 2), np.float32)
@@ -93,7 +93,7 @@ class ColorRoute(Route[Image]):
         return output, View(view.rotation, view.distance_mm * nearer, view.size * nearer)
 
 
-@numba.njit(cache=True)
+@compiled
 def _snap(turn: np.ndarray, distance_mm: float, size: float) -> tuple[np.ndarray, float]:
     """The nearest view on a lattice.
 

@@ -8,10 +8,10 @@ network.
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from depthmark.models.spec import CROP_PITCH_MM, CROP_PX, CROP_RANGE_MM
+from depthmark.utils.compiled import compiled
 
 CAMERA_DOWN = np.array([0.0, 1.0, 0.0])
 _SAME_SURFACE_MM = 20.0
@@ -24,13 +24,13 @@ class View(NamedTuple):
     size: float  # of the head, against the average
 
 
-@numba.njit(cache=True)
+@compiled
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     """Of 3-vectors. In compiled code, `@` would need SciPy."""
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def frame_along(forward: np.ndarray, down: np.ndarray) -> np.ndarray:
     """Rows x, y, z of a right-handed frame with z along `forward` and y nearest to `down`."""
     axes = np.empty((3, 3))
@@ -59,7 +59,7 @@ def to_crop(points_mm: np.ndarray, view: View) -> np.ndarray:
     return points / view.size
 
 
-@numba.njit(cache=True)
+@compiled
 def unproject(points: np.ndarray, turn: np.ndarray, distance_mm: float, size: float) -> np.ndarray:
     """The inverse of `to_crop`, given the fields of a `View`."""
     points_mm = np.empty((len(points), 3))
@@ -80,7 +80,7 @@ def fill_crop(
     _extend_into_holes(crop)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _resample(
     crop: np.ndarray,
     depth: np.ndarray,
@@ -123,7 +123,7 @@ def _resample(
             crop[1, row, column] = seen
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _fetch(depth: np.ndarray, K: np.ndarray, turn: np.ndarray, step: float) -> int:
     """Brings the face into the cache in one sweep. Missing it row by row takes twice as long."""
     reach_px = min(CROP_PX / 2 * step * K[0, 0], 2 * CROP_PX)
@@ -137,7 +137,7 @@ def _fetch(depth: np.ndarray, K: np.ndarray, turn: np.ndarray, step: float) -> i
     return count
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _aim(
     xs: np.ndarray,
     ys: np.ndarray,
@@ -165,7 +165,7 @@ def _aim(
         gains[column] = inverse_z
 
 
-@numba.njit(cache=True, error_model="numpy", inline="always")
+@compiled(error_model="numpy", inline="always")
 def _interpolate(taps: np.ndarray, column: int, tx: Any, ty: Any, same_surface: Any) -> Any:
     """Bilinear, but never across a hole or an edge. Not above 0 if the nearest tap is a hole."""
     a, b, c, d = taps[0, column], taps[1, column], taps[2, column], taps[3, column]
@@ -182,7 +182,7 @@ def _interpolate(taps: np.ndarray, column: int, tx: Any, ty: Any, same_surface: 
     return total / weights if nearest > 0 else zero
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _extend_into_holes(crop: np.ndarray) -> None:
     """Continue the surface into holes, so that a hole does not tilt the normals around it."""
     known = np.zeros((CROP_PX + 2, CROP_PX + 2), np.float32)
@@ -204,7 +204,7 @@ def _extend_into_holes(crop: np.ndarray) -> None:
             crop[0, row, column] = values[row + 1, column + 1]
 
 
-@numba.njit(cache=True)
+@compiled
 def _box_sum(padded: np.ndarray) -> np.ndarray:
     sums = np.empty((CROP_PX, CROP_PX), np.float32)
     columns = np.empty(CROP_PX + 2, np.float32)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from depthmark.engine.batching import Network, Outputs, Task, ask
@@ -11,6 +10,7 @@ from depthmark.engine.crop import View, fill_crop
 from depthmark.engine.finder import Proposal, propose_faces
 from depthmark.engine.route import Route
 from depthmark.models.spec import CROP_PITCH_MM, CROP_PX
+from depthmark.utils.compiled import compiled
 
 _COVERED_BY_MM = 12.0
 
@@ -41,7 +41,7 @@ class DepthRoute(Route[Depth]):
         return output, view
 
 
-@numba.njit(cache=True)
+@compiled
 def _hide_covered(visible_logit: np.ndarray, points: np.ndarray, depth_mm: np.ndarray) -> None:
     """The network is slow to doubt a point under a finger. The crop shows it outright."""
     for n, (u_mm, v_mm, z_mm) in enumerate(points):

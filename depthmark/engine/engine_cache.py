@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
@@ -11,13 +10,13 @@ from tempfile import TemporaryDirectory
 from typing import Protocol
 
 import msgpack
-from platformdirs import user_cache_path
 from torch import Tensor, nn
 
 from depthmark.engine.batching import Network
 from depthmark.engine.tensorrt import LEVEL_SIDES_PX
 from depthmark.engine.torch_backend import Graph
 from depthmark.errors import DepthmarkError
+from depthmark.utils.compiled import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +32,6 @@ class Compiler(Protocol):
     def build(self, network: nn.Module, example: Tensor) -> bytes: ...
 
     def load(self, engine: bytes) -> Graph: ...
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("DEPTHMARK_CACHE") or user_cache_path("depthmark", False))
 
 
 class EngineCache:

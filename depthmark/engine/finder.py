@@ -2,13 +2,13 @@
 
 import math
 
-import numba
 import numpy as np
 
 from depthmark.engine.batching import Network
 from depthmark.engine.pyramid import FACE_PITCH_MM, LEVEL_FOCALS_PX, detector_input, make_level
 from depthmark.geometry import QUARTER_TURNS, turned_pixel
 from depthmark.models.spec import DETECTOR_STRIDE_PX
+from depthmark.utils.compiled import compiled
 
 _MIN_LOGIT = -1.0  # generous: the landmarker has the last word
 _MIN_AREA_PX = 40
@@ -47,7 +47,7 @@ def propose_faces(
     return [(QUARTER_TURNS[turns] @ row[:3], row[3], row[4]) for row in kept]
 
 
-@numba.njit(cache=True)
+@compiled
 def _worth_searching(pitch_mm: np.ndarray) -> tuple[int, int, int, int]:
     """The box around all that lies in this level's band of distance."""
     height, width = pitch_mm.shape
@@ -64,7 +64,7 @@ def _worth_searching(pitch_mm: np.ndarray) -> tuple[int, int, int, int]:
     return top, rows[-1] + _MARGIN_PX, left, columns[-1] + _MARGIN_PX
 
 
-@numba.njit(cache=True)
+@compiled
 def _decode(
     cells: np.ndarray, pitch_mm: np.ndarray, focal_px: float, centre_x: float, centre_y: float
 ) -> np.ndarray:
@@ -88,7 +88,7 @@ def _decode(
     return found[:count]
 
 
-@numba.njit(cache=True)
+@compiled
 def _median_in_band(pitch_mm: np.ndarray, x: int, y: int) -> float:
     around = pitch_mm[max(y - 4, 0) : max(y + 5, 0), max(x - 3, 0) : max(x + 4, 0)].flatten()
     around = around[(around > 0.9 * FACE_PITCH_MM[0]) & (around < 1.1 * FACE_PITCH_MM[1])]

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
 
-import numba
 import numpy as np
 
 from depthmark.engine.hog import BINS, MODES, hog_codes
 from depthmark.errors import DepthmarkError, blaming
 from depthmark.models.spec import IMAGE_MIDDLE_PX, IMAGE_PITCH_MM, LANDMARKS
 from depthmark.models.weight_files import check_format
+from depthmark.utils.compiled import compiled
 
 LEAF_UNIT_PX = 1 / 32
 # What the forests may start from, each with its own row of weights.
@@ -46,7 +46,7 @@ def read_forests(path: Path) -> Forests:
         return forests
 
 
-@numba.njit(cache=True)
+@compiled
 def _local_shape(
     fine: np.ndarray, points: np.ndarray, bits: np.ndarray, leaves: np.ndarray
 ) -> np.ndarray:
@@ -54,7 +54,7 @@ def _local_shape(
     return (centres_px + steps_px(codes, bits, leaves) - IMAGE_MIDDLE_PX) * IMAGE_PITCH_MM
 
 
-@numba.njit(cache=True)
+@compiled
 def steps_px(codes: np.ndarray, bits: np.ndarray, leaves: np.ndarray) -> np.ndarray:
     """(N, 10) codes -> (N, 2), the mean over each landmark's trees."""
     landmarks, trees, nodes = bits.shape

@@ -2,7 +2,6 @@
 
 import math
 
-import numba
 import numpy as np
 
 from depthmark.engine.blendshapes import IMAGE_SHARES
@@ -12,6 +11,7 @@ from depthmark.engine.images import Image
 from depthmark.engine.lens import NO_DISTORTION, SAME_PLACE, to_pixels
 from depthmark.engine.route import SIZE_LIMITS, Measurement
 from depthmark.models.spec import INNER, JAW, LANDMARKS
+from depthmark.utils.compiled import compiled
 
 _FIRST_INNER = JAW.stop
 # Each person's offset between the routes strays this far from the constant one.
@@ -58,7 +58,7 @@ def fuse(
     )
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _combine(
     points_mm: np.ndarray,
     sigma_mm: np.ndarray,

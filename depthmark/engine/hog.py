@@ -1,9 +1,9 @@
 """Gao's multi-mode histograms of oriented gradients (equation 7): ten codes for each landmark."""
 
-import numba
 import numpy as np
 
 from depthmark.engine.lbp import gradient
+from depthmark.utils.compiled import compiled
 
 BLOCK_PX = 4
 PATCH_PX = 3 * BLOCK_PX
@@ -32,7 +32,7 @@ _CONTRASTS = np.array(
 )
 
 
-@numba.njit(cache=True)
+@compiled
 def hog_codes(image: np.ndarray, points_px: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(N, 10) codes, and the (N, 2) centres of their patches, which sit on whole pixels.
 
@@ -65,7 +65,7 @@ def hog_codes(image: np.ndarray, points_px: np.ndarray) -> tuple[np.ndarray, np.
     return codes, centres_px
 
 
-@numba.njit(cache=True)
+@compiled
 def _bins(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     bins = np.empty(len(xs), np.uint8)
     for i in range(len(xs)):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import cv2
-import numba
 import numpy as np
 
 from depthmark.models.spec import IMAGE_CROP_PX
+from depthmark.utils.compiled import compiled
 
 FACE_MM = 145.0  # an average face's width, by which sizes in pixels are stated
 LEVEL_FACE_PX = (16.0, 34.0)  # the faces that one of the detector's levels answers for
@@ -18,7 +18,7 @@ _MOST_DEVIATIONS = np.float32(4)
 Pyramid = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-@numba.njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def face_pyramid(crop: np.ndarray) -> Pyramid:
     """(128, 128) grey -> levels of 128, 64 and 32 px, in deviations from the face's mean."""
     start, stop = IMAGE_CROP_PX // 4, IMAGE_CROP_PX * 3 // 4
@@ -40,7 +40,7 @@ def face_pyramid(crop: np.ndarray) -> Pyramid:
     return fine, middle, _halve(middle)
 
 
-@numba.njit(cache=True)
+@compiled
 def _halve(level: np.ndarray) -> np.ndarray:
     half = np.empty((len(level) // 2, len(level) // 2), np.float32)
     for row in range(len(half)):

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import cv2
-import numba
 import numpy as np
 
 from depthmark.engine.crop import View, unproject
@@ -11,6 +10,7 @@ from depthmark.engine.lens import NO_DISTORTION, SAME_PLACE, Lens, distort, to_p
 from depthmark.frame import Frame
 from depthmark.geometry import intrinsics
 from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
+from depthmark.utils.compiled import compiled
 
 _ASSUMED_FOCAL_SIDES = 1.0  # 53 degrees along the longer side, as on webcams and phones
 _CROP_REACH_MM = IMAGE_CROP_PX * IMAGE_PITCH_MM / 2
@@ -50,7 +50,7 @@ def to_grey(pixels: np.ndarray) -> np.ndarray:
     return _luma(np.require(pixels, requirements=("C", "W")).ravel()).reshape(pixels.shape[:2])
 
 
-@numba.njit(cache=True)
+@compiled
 def _luma(rgb: np.ndarray) -> np.ndarray:
     grey = np.empty(len(rgb) // 3, np.uint8)
     for i in range(len(grey)):
@@ -84,7 +84,7 @@ def cut_crop(image: Image, view: View) -> np.ndarray:
     return _sample(grey, view.rotation, 1 / focal_px, pinhole, image.lens.distortion)
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
+@compiled(error_model="numpy", fastmath={"contract"})
 def _sample(
     grey: np.ndarray,
     turn: np.ndarray,
@@ -136,7 +136,7 @@ def _box(image: Image, view: View, reach_mm: float) -> tuple[int, int, int, int]
     return _bounds(*view, reach_mm, image.lens.K, image.lens.distortion, width, height)
 
 
-@numba.njit(cache=True)
+@compiled
 def _bounds(
     turn: np.ndarray,
     distance_mm: float,

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from depthmark.models.spec import LBP_MODES
+from depthmark.utils.compiled import compiled
 
 _BLOCK_PX = 3
 _MARGIN_PX = _BLOCK_PX + 1
@@ -14,7 +14,7 @@ _COS_THRESHOLD = np.float32(math.cos(math.pi / 8))
 _ZERO = np.float32(0)
 
 
-@numba.njit(cache=True)
+@compiled
 def gradient(image: np.ndarray, margin_px: int) -> np.ndarray:
     """(3, H, W) central differences: x, y, magnitude. The border and the added margin are 0."""
     height, width = image.shape
@@ -30,7 +30,7 @@ def gradient(image: np.ndarray, margin_px: int) -> np.ndarray:
     return field
 
 
-@numba.njit(cache=True)
+@compiled
 def lbp_images(image: np.ndarray) -> np.ndarray:
     """(H, W) float32 -> (3, H, W) codes of the original, central and average modes.
 
@@ -48,7 +48,7 @@ def lbp_images(image: np.ndarray) -> np.ndarray:
     return codes
 
 
-@numba.njit(cache=True)
+@compiled
 def _block_sums(field: np.ndarray) -> np.ndarray:
     width, flat = field.shape[2], field.ravel()
     columns, sums = np.zeros_like(flat), np.zeros_like(flat)
@@ -60,7 +60,7 @@ def _block_sums(field: np.ndarray) -> np.ndarray:
     return sums.reshape(field.shape)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _to_unit_vectors(field: np.ndarray) -> None:
     """Then a dot product compares two orientations, across the wrap at pi too."""
     xs, ys = field[0].ravel(), field[1].ravel()
@@ -70,7 +70,7 @@ def _to_unit_vectors(field: np.ndarray) -> None:
         ys[i] *= per_length
 
 
-@numba.njit(cache=True)
+@compiled
 def _encode(codes: np.ndarray, field: np.ndarray, reach_px: int) -> None:
     for bit, (right, up) in enumerate(((1, 0), (1, 1), (0, 1), (-1, 1))):
         m_value, o_value = np.float32(2**bit), np.float32(16 * 2**bit)
@@ -85,7 +85,7 @@ def _encode(codes: np.ndarray, field: np.ndarray, reach_px: int) -> None:
                 line[i] += m_value * is_median + o_value * (cosine >= _COS_THRESHOLD)
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _run(field: np.ndarray, row: int, column: int) -> Any:
     row, column = row + _MARGIN_PX, column + _MARGIN_PX
     return field[0, row, column:], field[1, row, column:], field[2, row, column:]

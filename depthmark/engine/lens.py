@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from depthmark.engine.crop import dot
+from depthmark.utils.compiled import compiled
 
 SAME_PLACE, NO_DISTORTION = np.eye(4), np.zeros(5)
 
@@ -20,7 +20,7 @@ class Lens(NamedTuple):
         return SAME_PLACE if self.from_depth is SAME_PLACE else np.linalg.pinv(self.from_depth)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def to_pixels(
     points_mm: np.ndarray, to_camera: np.ndarray, K: np.ndarray, distortion: np.ndarray
 ) -> np.ndarray:
@@ -36,7 +36,7 @@ def to_pixels(
     return pixels
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def distort(x: Any, y: Any, k1: Any, k2: Any, p1: Any, p2: Any, k3: Any) -> tuple[Any, Any]:
     """It keeps its arguments' precision."""
     r2, across = x * x + y * y, p1 * y + p2 * x

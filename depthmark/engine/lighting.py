@@ -1,7 +1,8 @@
 """Whether an image is too dark to use, or lies under a projector's dots."""
 
-import numba
 import numpy as np
+
+from depthmark.utils.compiled import compiled
 
 _DARK_LEVEL = 20  # of 255
 _DOT_CONTRAST = 0.1  # of the mean level
@@ -20,7 +21,7 @@ def has_dots(infrared: np.ndarray) -> bool:
     return infrared.size > 0 and _count_spots(infrared.astype(np.float32)) >= fewest
 
 
-@numba.njit(cache=True)
+@compiled
 def _count_spots(levels: np.ndarray) -> int:
     """Peaks that stand out from an even ring. Around a cheek or a nose, the ring is uneven."""
     least_rise = _DOT_CONTRAST * levels.mean()

@@ -4,7 +4,6 @@ The network errs differently from each side. A face, though, leaves its usual sh
 ways that its muscles move it. What else there is of a small departure is taken away.
 """
 
-import numba
 import numpy as np
 
 from depthmark.engine import relief
@@ -12,6 +11,7 @@ from depthmark.engine.crop import dot
 from depthmark.engine.depth_route import Depth
 from depthmark.engine.route import Measurement, pose_from_axes
 from depthmark.models.spec import LANDMARKS, MOVEMENT_FILE
+from depthmark.utils.compiled import compiled
 
 _MOST_FRAMES = 300  # older ones fade
 _LEARNING_FRAMES, _THEN_EVERY_FRAMES = 100, 4  # a relief that is known needs few more readings
@@ -49,7 +49,7 @@ class Likeness:
         return face._replace(points_mm=points_mm, pose=pose)
 
 
-@numba.njit(cache=True)
+@compiled
 def _mend(
     points_mm: np.ndarray,
     lasting_mm: np.ndarray,
@@ -70,7 +70,7 @@ def _mend(
     return mended_mm
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+@compiled(error_model="numpy", fastmath={"contract", "reassoc"})
 def _steady(
     points_mm: np.ndarray,
     sigma_mm: np.ndarray,

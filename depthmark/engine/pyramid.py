@@ -6,11 +6,11 @@ is 4.2 to 11.5 mm wide. The cost depends on the field of view, not on the resolu
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from depthmark.geometry import intrinsics
 from depthmark.models.spec import DETECTOR_CHANNELS
+from depthmark.utils.compiled import compiled
 
 LEVEL_FOCALS_PX = (40.0, 80.0, 160.0)
 FACE_PITCH_MM = (4.2, 11.5)  # the width of a level's pixel, on the faces that it answers for
@@ -29,7 +29,7 @@ def make_level(depth: np.ndarray, mm_per_unit: float, K: np.ndarray, focal_px: f
     return Level(pitch_mm, intrinsics(focal_px, centre_x, centre_y))
 
 
-@numba.njit(cache=True)
+@compiled
 def _subsample(depth: np.ndarray, step_x: float, step_y: float, gain: float) -> np.ndarray:
     height, width = int(depth.shape[0] / step_y + 1e-6), int(depth.shape[1] / step_x + 1e-6)
     columns = ((np.arange(width) + 0.5) * step_x).astype(np.uint32)
@@ -43,7 +43,7 @@ def _subsample(depth: np.ndarray, step_x: float, step_y: float, gain: float) -> 
     return pitch_mm
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def detector_input(pitch_mm: np.ndarray, focal_px: float) -> np.ndarray:
     """(4, H, W): validity, scale, and the surface's slope along x and y, squashed to -1..1."""
     height, width = pitch_mm.shape

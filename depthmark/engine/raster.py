@@ -3,12 +3,14 @@
 import numba
 import numpy as np
 
+from depthmark.utils.compiled import compiled
+
 FAR_MM = 1e5  # an empty pixel's depth
 NO_PAINTS = np.empty((0, 0), np.float32)
 _NEAR_MM = 50.0
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath=True)
+@compiled(error_model="numpy", fastmath=True)
 def rasterise(
     depth_mm: np.ndarray,
     material: np.ndarray,

@@ -4,10 +4,10 @@ The relief is a depth image, taken by a camera inside the skull that looks out t
 Lengths are in the head's frame, on a head of average size.
 """
 
-import numba
 import numpy as np
 
 from depthmark.engine.crop import dot
+from depthmark.utils.compiled import compiled
 
 _EYE_MM = (-5.0, 75.0)  # that camera's y and z
 _CELLS_PER_TANGENT, _ROWS, _COLUMNS = 22.0, 28, 48
@@ -28,7 +28,7 @@ def new_relief() -> np.ndarray:
     return np.zeros((_ROWS, _COLUMNS, 2))
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def readings(
     depth: np.ndarray,
     mm_per_unit: float,
@@ -62,7 +62,7 @@ def readings(
     return found[:count]
 
 
-@numba.njit(cache=True, error_model="numpy", inline="always")
+@compiled(error_model="numpy", inline="always")
 def nudged(point: np.ndarray, nudge: np.ndarray) -> tuple[float, float, float]:
     """A nudge is a small turn about x, y and z in radians, and a shift."""
     return (
@@ -72,7 +72,7 @@ def nudged(point: np.ndarray, nudge: np.ndarray) -> tuple[float, float, float]:
     )
 
 
-@numba.njit(cache=True, error_model="numpy", inline="always")
+@compiled(error_model="numpy", inline="always")
 def _place(x: float, y: float, z: float) -> tuple[bool, float, float, float]:
     """Whether the relief covers a point, and its distance, row and column."""
     distance = _EYE_MM[1] - z
@@ -82,7 +82,7 @@ def _place(x: float, y: float, z: float) -> tuple[bool, float, float, float]:
     return is_covered and _NEAREST_MM < distance < _FARTHEST_MM, distance, row, column
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
+@compiled(error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
 def fit(relief: np.ndarray, points: np.ndarray, usual: np.ndarray, doubt_mm: float) -> np.ndarray:
     """The nudge that lays the points on the relief. Where that tells little, it stays `usual`."""
     nudge, terms = usual.copy(), np.empty((8, len(points)), np.float32)
@@ -109,7 +109,7 @@ def fit(relief: np.ndarray, points: np.ndarray, usual: np.ndarray, doubt_mm: flo
     return nudge
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract", "arcp"})
+@compiled(error_model="numpy", fastmath={"contract", "arcp"})
 def _linearise(terms: np.ndarray, relief: np.ndarray, points: np.ndarray, nudge: np.ndarray) -> int:
     """For each usable point: how its gap to the surface follows a nudge, that gap, and a weight."""
     count = 0
@@ -144,7 +144,7 @@ def _linearise(terms: np.ndarray, relief: np.ndarray, points: np.ndarray, nudge:
     return count
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _solve(system: np.ndarray) -> np.ndarray:
     """Of a positive definite matrix and its last column. Numba's own solver would need SciPy."""
     for i in range(len(system)):
@@ -155,7 +155,7 @@ def _solve(system: np.ndarray) -> np.ndarray:
     return system[:, -1] / np.diag(system)
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract", "arcp"})
+@compiled(error_model="numpy", fastmath={"contract", "arcp"})
 def learn(relief: np.ndarray, points: np.ndarray, nudge: np.ndarray) -> None:
     for n in range(len(points)):
         x, y, z = nudged(points[n], nudge)

@@ -1,6 +1,5 @@
 """Turns a measurement into the `Face` that users get."""
 
-import numba
 import numpy as np
 
 from depthmark.engine.blendshapes import take_sides, to_blendshapes
@@ -10,6 +9,7 @@ from depthmark.engine.route import Measurement
 from depthmark.face import Face, Pose
 from depthmark.models.scheme import Scheme
 from depthmark.names import DISTANCES, POINT_NAMES
+from depthmark.utils.compiled import compiled
 
 _SPANS = np.array(list(DISTANCES.values()))
 
@@ -17,7 +17,10 @@ _SPANS = np.array(list(DISTANCES.values()))
 def make_face(face_id: int, measured: Measurement, lens: Lens, scheme: Scheme | None) -> Face:
     points_mm, sigma_mm, visible = measured.points_mm, measured.sigma_mm, measured.visible
     is_metric, pose = measured.basis != "color", measured.pose
-    lengths_mm = _lengths_mm(points_mm, visible).tolist() if is_metric else ()
+    distances_mm = {}
+    if is_metric:
+        lengths_mm = _lengths_mm(points_mm, visible, _SPANS).tolist()
+        distances_mm = {name: mm for name, mm in zip(DISTANCES, lengths_mm, strict=True) if mm >= 0}
     in_head_mm, size = _to_head(points_mm, pose), measured.next_view.size
     expression = take_sides(measured.expression, in_head_mm, visible, size)
     blendshapes = to_blendshapes(expression, visible, not measured.is_shaped_by_image)
@@ -36,12 +39,12 @@ def make_face(face_id: int, measured: Measurement, lens: Lens, scheme: Scheme | 
         visible=visible,
         pose=Pose.from_matrix(pose.copy(), assumed=not is_metric),
         blendshapes=blendshapes,
-        distances_mm={name: mm for name, mm in zip(DISTANCES, lengths_mm, strict=False) if mm >= 0},
+        distances_mm=distances_mm,
         names=scheme.names if scheme else POINT_NAMES,
     )
 
 
-@numba.njit(cache=True)
+@compiled
 def _to_head(points_mm: np.ndarray, pose: np.ndarray) -> np.ndarray:
     in_head_mm = np.empty(points_mm.shape, np.float32)
     for axis in range(3):
@@ -51,11 +54,11 @@ def _to_head(points_mm: np.ndarray, pose: np.ndarray) -> np.ndarray:
     return in_head_mm
 
 
-@numba.njit(cache=True)
-def _lengths_mm(points_mm: np.ndarray, visible: np.ndarray) -> np.ndarray:
-    """Of `DISTANCES`, with -1 for one that has a hidden point."""
-    lengths_mm = np.full(len(_SPANS), -1, np.float32)
-    for n, (a, b, c, d) in enumerate(_SPANS):
+@compiled
+def _lengths_mm(points_mm: np.ndarray, visible: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return the length of each of the (N, 4) spans, with -1 for one that has a hidden point."""
+    lengths_mm = np.full(len(spans), -1, np.float32)
+    for n, (a, b, c, d) in enumerate(spans):
         if visible[a] and visible[b] and visible[c] and visible[d]:
             twice_mm = points_mm[a] + points_mm[b] - points_mm[c] - points_mm[d]
             lengths_mm[n] = np.sqrt(dot(twice_mm, twice_mm)) / 2

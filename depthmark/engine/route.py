@@ -4,13 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-import numba
 import numpy as np
 
 from depthmark.engine.batching import Outputs, Task, together
 from depthmark.engine.crop import View, dot, frame_along, look_at, unproject
 from depthmark.engine.lens import SAME_PLACE
 from depthmark.models.spec import LANDMARKS, MIRRORED_POINTS
+from depthmark.utils.compiled import compiled
 
 SIZE_LIMITS = (0.55, 1.35)
 ONE_PASS, TRACKING_PASSES, STARTING_PASSES = range(1, 2), range(1, 4), range(2, 5)
@@ -131,7 +131,7 @@ class Route(ABC, Generic[Sensed]):
         )
 
 
-@numba.njit(cache=True)
+@compiled
 def _trust(
     log_sigma: np.ndarray, visible_logit: np.ndarray, size: float
 ) -> tuple[np.ndarray, float, np.ndarray]:
@@ -140,7 +140,7 @@ def _trust(
     return sigma * np.float32(size), np.sort(sigma)[len(sigma) // 2], visible_logit[0] > 0
 
 
-@numba.njit(cache=True)
+@compiled
 def _move(
     points_mm: np.ndarray, pose: np.ndarray, transform: np.ndarray, scale: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -154,7 +154,7 @@ def _move(
     return moved_mm, moved_mm.sum(axis=0) / len(moved_mm), moved_pose
 
 
-@numba.njit(cache=True)
+@compiled
 def _to_camera(
     points: np.ndarray,
     origin: np.ndarray,
@@ -177,7 +177,7 @@ def _to_camera(
     return points_mm, centre_mm, pose, next_turn, is_centred
 
 
-@numba.njit(cache=True)
+@compiled
 def pose_from_axes(right: np.ndarray, down: np.ndarray, origin_mm: np.ndarray) -> np.ndarray:
     """The rigid 4x4 nearest to two rough axes, trusting each alike."""
     # Their sum and difference are square to each other, and lie at 45 degrees to both.

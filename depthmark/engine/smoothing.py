@@ -2,10 +2,10 @@
 
 import math
 
-import numba
 import numpy as np
 
 from depthmark.engine.route import Measurement, pose_from_axes
+from depthmark.utils.compiled import compiled
 
 _STILL_TIME_CONSTANT_S = 0.2
 _LONGEST_GAP_S = 0.5
@@ -44,7 +44,7 @@ def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Mea
     return current._replace(points_mm=points_mm, pose=pose, expression=expression)
 
 
-@numba.njit(cache=True)
+@compiled
 def _blend_weights(old: np.ndarray, new: np.ndarray, memory: float) -> np.ndarray:
     blended = new.copy()
     for n, back in enumerate(old - new):
@@ -52,7 +52,7 @@ def _blend_weights(old: np.ndarray, new: np.ndarray, memory: float) -> np.ndarra
     return blended
 
 
-@numba.njit(cache=True)
+@compiled
 def _blend(
     old_mm: np.ndarray,
     new_mm: np.ndarray,

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from depthmark.engine.crop import CAMERA_DOWN, frame_along
@@ -11,6 +10,7 @@ from depthmark.engine.raster import FAR_MM, NO_PAINTS, rasterise
 from depthmark.geometry import intrinsics, project, rigid_transform
 from depthmark.models.spec import LANDMARKS
 from depthmark.scans.surface import Surface
+from depthmark.utils.compiled import compiled
 
 CAMERA_MM = 700.0
 FIELD_MM = 260.0
@@ -86,7 +86,7 @@ def _spacings_mm(points_mm: np.ndarray) -> np.ndarray:
     return np.minimum(_CUBE_MM / np.sqrt(most), _WIDEST_SPACING_MM)
 
 
-@numba.njit(cache=True)
+@compiled
 def splat(points: np.ndarray, side_px: int, spacings_px: np.ndarray) -> np.ndarray:
     """(N, 3) of column, row and depth in mm -> the mean of the nearest layer around each pixel."""
     front = np.full((side_px, side_px), FAR_MM, np.float32)
