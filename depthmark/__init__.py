@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from depthmark._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from depthmark.capture.sources import open_source
     from depthmark.engine.tracker import Tracker
@@ -12,7 +14,6 @@ if TYPE_CHECKING:
     from depthmark.scans.landmarks import Scan, landmark_scan
     from depthmark.streaming.subscriber import Subscriber
 
-__version__ = "0.3.0"
 __all__ = [
     "DepthmarkError", "Face", "Frame", "Pose", "Result", "Scan", "Subscriber", "Tracker",
     "landmark_scan", "open_source",

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from depthmark.endpoints import DEFAULT_FRAMES, DEFAULT_PUBLISH
+from depthmark.defaults import DEFAULT_FRAMES, DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError, blaming
 
 MAX_FACES = 32

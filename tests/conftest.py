@@ -27,7 +27,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slowest first, so that both workers end together, and those that run alone last."""
-    first = ("test_yardsticks", "test_train_command", "test_backends", "test_networks")
+    first = ("test_accuracy", "test_train_command", "test_backends", "test_networks")
     items.sort(key=lambda i: (bool(i.get_closest_marker("alone")), i.path.stem not in first))
     for item in items:  # a file stays with one worker, which then makes its fixtures once
         group = "alone" if item.get_closest_marker("alone") else item.path.stem
@@ -87,7 +87,7 @@ def start(tmp_path):
 
 @pytest.fixture(scope="session")
 def rs():
-    from depthmark.capture.realsense_sdk import load_sdk
+    from depthmark.capture.realsense.sdk import load_sdk
 
     try:
         return load_sdk()

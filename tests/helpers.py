@@ -18,7 +18,7 @@ import pytest
 from hypothesis import strategies as st
 
 from depthmark import Frame
-from depthmark.demo import DEMO_CLIP
+from depthmark.defaults import DEMO_CLIP
 
 ROOT = Path(__file__).parent.parent
 DEMO = dict(np.load(DEMO_CLIP))

@@ -12,16 +12,16 @@ import time
 from functools import partial
 from pathlib import Path
 
-from depthmark.cli.console import reporting_errors, start_logging
-from depthmark.cli.engine_loop import make_tracker
-from depthmark.cli.live import openers, run_live
 from depthmark.config import Settings
+from depthmark.runtime.live import openers, run_live
+from depthmark.runtime.track import make_tracker
+from depthmark.utils.console import reporting_errors, start_logging
 
 
 def open_software_camera(control, serial, vitals):
     from software_camera import Port
 
-    from depthmark.capture.realsense_camera import RealSenseCamera
+    from depthmark.capture.realsense.camera import RealSenseCamera
 
     return RealSenseCamera(serial, wait=vitals.restarts > 0, devices=Port(control, serial).devices)
 

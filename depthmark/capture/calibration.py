@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from depthmark.capture.source import Fields
+from depthmark.capture.base import Fields
 from depthmark.errors import DepthmarkError, blaming
 from depthmark.geometry import pinhole
 

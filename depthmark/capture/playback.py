@@ -4,7 +4,7 @@ import time
 from collections.abc import Generator, Iterator
 from copy import copy
 
-from depthmark.capture.source import POLL_S, Source
+from depthmark.capture.base import POLL_S, Source
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 
 _LONGEST_PAUSE_NS = 5 * 10**9  # a longer step, or one backwards, is a clock that jumped

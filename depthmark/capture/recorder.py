@@ -13,9 +13,9 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from depthmark.capture.npz import RECORDING_FORMAT
+from depthmark.capture.base import POLL_S
+from depthmark.capture.readers.npz import RECORDING_FORMAT
 from depthmark.capture.recording import camera_folder, chunks, open_private
-from depthmark.capture.source import POLL_S
 from depthmark.frame import FIELD_NDIM, Frame
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from depthmark.capture.base import Fields
 from depthmark.capture.calibration import read_json
-from depthmark.capture.npz import RECORDING_FORMAT, check_format, read_npz
-from depthmark.capture.source import Fields
+from depthmark.capture.readers.npz import RECORDING_FORMAT, check_format, read_npz
 from depthmark.errors import DepthmarkError, blaming
 
 MANIFEST = "recording.json"

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from depthmark.capture.base import Fields, FileSource, MakeFrame, Reader, Source
 from depthmark.capture.calibration import read_calibration
-from depthmark.capture.image_file import IMAGE_SUFFIXES
 from depthmark.capture.mirror import unmirror
-from depthmark.capture.npz import read_npz
-from depthmark.capture.photos import UNREADABLE_SUFFIXES, read_photos
-from depthmark.capture.png_folder import holds_depth, read_png_folder, visible_entries
-from depthmark.capture.realsense_file import read_realsense_file
+from depthmark.capture.readers.image_file import IMAGE_SUFFIXES
+from depthmark.capture.readers.npz import read_npz
+from depthmark.capture.readers.photos import UNREADABLE_SUFFIXES, read_photos
+from depthmark.capture.readers.png_folder import holds_depth, read_png_folder, visible_entries
+from depthmark.capture.readers.video import read_video
+from depthmark.capture.realsense.file import read_realsense_file
 from depthmark.capture.recording import is_recording, read_recording
-from depthmark.capture.source import Fields, FileSource, MakeFrame, Reader, Source
-from depthmark.capture.video import read_video
 from depthmark.capture.webcam import Webcam
-from depthmark.demo import DEMO_CLIP
+from depthmark.defaults import DEMO_CLIP
 from depthmark.errors import DepthmarkError, blaming
 from depthmark.frame import IMAGE_FIELDS, Frame
 from depthmark.geometry import pinhole
@@ -53,7 +53,7 @@ def open_source(
     `mirrored` flips the frames of a file or a webcam back.
     """
     if isinstance(source, str) and is_camera("realsense", source):
-        from depthmark.capture.realsense_camera import RealSenseCamera
+        from depthmark.capture.realsense.camera import RealSenseCamera
 
         if mirrored:
             raise DepthmarkError("mirrored is for files and webcams: a RealSense never mirrors")

@@ -8,8 +8,8 @@ from itertools import count
 
 import cv2
 
-from depthmark.capture.source import POLL_S, MakeFrame, Source
-from depthmark.capture.video import silence_opencv
+from depthmark.capture.base import POLL_S, MakeFrame, Source
+from depthmark.capture.readers.video import silence_opencv
 from depthmark.errors import DepthmarkError
 from depthmark.frame import Frame
 

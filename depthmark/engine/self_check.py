@@ -1,23 +1,20 @@
 """Sets one way of running the networks against another, on the demo clip."""
 
 import math
-from collections.abc import Callable
 from functools import cache
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from depthmark.demo import DEMO_CLIP, DEMO_DISTANCE_MM
-from depthmark.engine.batching import Network, finish, together
-from depthmark.engine.intake import Intake
-from depthmark.engine.observer import Observer
-from depthmark.engine.tracks import Tracks
+from depthmark.defaults import DEMO_CLIP, DEMO_DISTANCE_MM
+from depthmark.engine.core.batching import Load, finish, together
+from depthmark.engine.preprocess import Intake
+from depthmark.engine.tracking.estimator import Observer
+from depthmark.engine.tracking.tracks import Tracks
 from depthmark.frame import Frame
 
 _EVERY_FRAMES = 4
-
-Load = Callable[[Path], Network]  # from a network's files, less their suffix
 
 
 @cache

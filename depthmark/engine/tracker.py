@@ -9,13 +9,14 @@ from pathlib import Path
 from numba.core.event import install_listener
 
 from depthmark.config import MAX_SOURCES, make_settings
-from depthmark.engine.backends import start_on
-from depthmark.engine.batching import finish, together
-from depthmark.engine.intake import Intake, Moment
-from depthmark.engine.observer import Observer
-from depthmark.engine.report import make_face
-from depthmark.engine.smoothing import smooth
-from depthmark.engine.tracks import Tracks
+from depthmark.engine.backends.select import start_on
+from depthmark.engine.core.batching import finish, together
+from depthmark.engine.postprocess.make_face import make_face
+from depthmark.engine.postprocess.smoothing import smooth
+from depthmark.engine.preprocess import Intake, Moment
+from depthmark.engine.self_check import demo_gap_mm
+from depthmark.engine.tracking.estimator import Observer
+from depthmark.engine.tracking.tracks import Tracks
 from depthmark.engine.warm_up import CompileNotice, warm_up
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
@@ -61,6 +62,7 @@ class Tracker:
         chosen_backend, self._observer = start_on(
             settings.backend,
             lambda chosen: Observer(folders, chosen.load, settings.refine, without),
+            demo_gap_mm,
         )
         self.backend, self.frames_in_batch = str(chosen_backend), chosen_backend.frames_in_batch
         self._ids = itertools.count(first_face_id)

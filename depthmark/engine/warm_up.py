@@ -6,18 +6,17 @@ from itertools import product
 import numpy as np
 from numba.core.event import Event, Listener
 
-from depthmark.engine.batching import Task, together
-from depthmark.engine.crop import CAMERA_DOWN, look_at
-from depthmark.engine.depth_route import Depth
-from depthmark.engine.fusion import fuse, place_in_depth
-from depthmark.engine.images import Image
-from depthmark.engine.lens import SAME_PLACE, Lens
-from depthmark.engine.lighting import has_dots
-from depthmark.engine.likeness import Likeness
-from depthmark.engine.observer import Observer
-from depthmark.engine.report import make_face
-from depthmark.engine.route import ONE_PASS
-from depthmark.engine.smoothing import smooth
+from depthmark.engine.color.lighting import has_dots
+from depthmark.engine.core.batching import Task, together
+from depthmark.engine.core.camera_model import SAME_PLACE, Lens
+from depthmark.engine.core.route import ONE_PASS
+from depthmark.engine.core.types import Depth, Image
+from depthmark.engine.core.view import CAMERA_DOWN, look_at
+from depthmark.engine.postprocess.make_face import make_face
+from depthmark.engine.postprocess.shape_filter import Likeness
+from depthmark.engine.postprocess.smoothing import smooth
+from depthmark.engine.tracking.estimator import Observer
+from depthmark.engine.tracking.fusion import fuse, place_in_depth
 from depthmark.geometry import intrinsics
 
 _USUAL_SIZE = (480, 848)  # so that the detector has its memory too

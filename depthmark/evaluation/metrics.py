@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from depthmark.evaluation.datasets.biwi import ANGLES, angles_deg
-from depthmark.evaluation.datasets.case import Case, Dataset
+from depthmark.datasets.base import Case, Dataset
+from depthmark.datasets.biwi import ANGLES, angles_deg
 
 _OTHER_FACE_BEYOND = 25.0  # in a photo: the nearest face found is not the labelled one
 _CURVE_STEPS = 100

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from depthmark.capture.image_file import read_image
+from depthmark.capture.readers.image_file import read_image
+from depthmark.datasets.base import Kind
+from depthmark.datasets.biwi import read_frame
+from depthmark.datasets.scans import texas_grid
 from depthmark.engine.tracker import Tracker
-from depthmark.evaluation.datasets.biwi import read_frame
-from depthmark.evaluation.datasets.case import Kind
-from depthmark.evaluation.datasets.scans import texas_grid
 from depthmark.face import Face
 from depthmark.frame import Frame
 from depthmark.scans.landmarks import landmark_surface

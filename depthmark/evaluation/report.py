@@ -8,9 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from depthmark.capture.image_file import read_image
-from depthmark.evaluation.datasets.biwi import read_frame
-from depthmark.evaluation.datasets.case import Kind
+from depthmark.capture.readers.image_file import read_image
+from depthmark.datasets.base import Kind
+from depthmark.datasets.biwi import read_frame
 from depthmark.evaluation.metrics import Scored
 from depthmark.evaluation.predictions import surface_of
 from depthmark.geometry import project

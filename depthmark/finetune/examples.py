@@ -11,14 +11,15 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from depthmark.capture.image_file import read_image
-from depthmark.engine.batching import finish
-from depthmark.engine.crop import View, fill_crop, look_at, to_crop
-from depthmark.engine.images import Image, assumed_intrinsics, cut_crop
-from depthmark.engine.lens import Lens
-from depthmark.engine.raster import FAR_MM
+from depthmark.capture.readers.image_file import read_image
+from depthmark.datasets.base import Kind
+from depthmark.engine.color.crop import assumed_intrinsics, cut_crop
+from depthmark.engine.core.batching import finish
+from depthmark.engine.core.camera_model import Lens
+from depthmark.engine.core.types import Image
+from depthmark.engine.core.view import View, look_at, to_crop
+from depthmark.engine.depth.crop import fill_crop
 from depthmark.errors import DepthmarkError
-from depthmark.evaluation.datasets.case import Kind
 from depthmark.evaluation.predictions import faces_in, surface_of
 from depthmark.frame import Frame
 from depthmark.geometry import rotation_from_angles
@@ -26,9 +27,10 @@ from depthmark.models.spec import CROP_PX
 from depthmark.scans.landmarks import load_route
 from depthmark.scans.search import VIEW_PX, NoFaceError, find_head
 from depthmark.scans.views import CAMERA_MM, around, render, transformed
-from depthmark.training.canvas import Canvas, Material
+from depthmark.synthetic.canvas import Canvas, Material
+from depthmark.synthetic.sensor_noise import measure, random_sensor
 from depthmark.training.color.augment import degrade, relight
-from depthmark.training.sensor import measure, random_sensor
+from depthmark.utils.raster import FAR_MM
 
 _TURN_DEG = np.array([45, 25, 0])
 # Deviations of the crop's centre (x, y, z in mm), roll (radians) and logarithmic size.

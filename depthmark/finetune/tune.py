@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import trange
 
-from depthmark.engine.image_pyramid import face_pyramid
+from depthmark.engine.color.pyramid import face_pyramid
 from depthmark.finetune.examples import Examples
 from depthmark.finetune.scheme_fit import Seen, fit_scheme
 from depthmark.models.landmarker import Estimate

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from depthmark.engine.backends import ONNX
-from depthmark.engine.batching import Task, finish, together
-from depthmark.engine.crop import CAMERA_DOWN, look_at
-from depthmark.engine.depth_route import DepthRoute
-from depthmark.engine.route import ONE_PASS
+from depthmark.engine.backends.select import ONNX
+from depthmark.engine.core.batching import Task, finish, together
+from depthmark.engine.core.route import ONE_PASS
+from depthmark.engine.core.view import CAMERA_DOWN, look_at
+from depthmark.engine.depth.route import DepthRoute
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import project, rotation_from_angles
 from depthmark.models.scheme import Scheme, read_scheme

@@ -14,7 +14,7 @@ from depthmark.names import POINT_NAMES
 from depthmark.scans.landmarks import Scan
 from depthmark.scans.surface import Surface
 from depthmark.scans.views import around, render, transformed
-from depthmark.text import csv_bytes, one_line
+from depthmark.utils.text import csv_bytes, one_line
 
 FORMAT = 1
 _MARKUPS_SCHEMA = (

@@ -5,18 +5,19 @@ from itertools import islice, product
 
 import numpy as np
 
-from depthmark.engine.batching import Network, Task
-from depthmark.engine.crop import CAMERA_DOWN, frame_along, look_at
-from depthmark.engine.depth_route import DepthRoute
-from depthmark.engine.finder import CENTRE_BEHIND_SKIN_MM
-from depthmark.engine.pyramid import detector_input
-from depthmark.engine.raster import FAR_MM
-from depthmark.engine.route import STARTING_PASSES, Measurement
+from depthmark.engine.core.batching import Network, Task
+from depthmark.engine.core.route import STARTING_PASSES
+from depthmark.engine.core.types import Measurement
+from depthmark.engine.core.view import CAMERA_DOWN, frame_along, look_at
+from depthmark.engine.depth.detector import CENTRE_BEHIND_SKIN_MM
+from depthmark.engine.depth.pyramid import detector_input
+from depthmark.engine.depth.route import DepthRoute
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import rotation_from_angles
 from depthmark.models.spec import DETECTOR_STRIDE_PX
 from depthmark.scans.surface import Surface
 from depthmark.scans.views import CAMERA_MM, Head, around, render, splat, transformed
+from depthmark.utils.raster import FAR_MM
 
 VIEW_PX = 144
 # How far the scan may reach from its middle: a head, a face, a bust, and on to a whole body.

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depthmark.engine.crop import CAMERA_DOWN, frame_along
-from depthmark.engine.depth_route import Depth
-from depthmark.engine.raster import FAR_MM, NO_PAINTS, rasterise
+from depthmark.engine.core.types import Depth
+from depthmark.engine.core.view import CAMERA_DOWN, frame_along
 from depthmark.geometry import intrinsics, project, rigid_transform
 from depthmark.models.spec import LANDMARKS
 from depthmark.scans.surface import Surface
 from depthmark.utils.compiled import compiled
+from depthmark.utils.raster import FAR_MM, NO_PAINTS, rasterise
 
 CAMERA_MM = 700.0
 FIELD_MM = 260.0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import zmq
 
-from depthmark.endpoints import DEFAULT_PUBLISH
+from depthmark.defaults import DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.streaming import wire

@@ -12,10 +12,9 @@ import numpy as np
 from depthmark.capture.sources import open_source
 from depthmark.engine.tracker import Tracker
 from depthmark.geometry import intrinsics, rotation_from_angles
-from depthmark.training.filming import Camera, expression, film, light
-from depthmark.training.person import Placement
-from depthmark.training.renders import load_people
-from depthmark.training.sensor import Sensor
+from depthmark.synthetic.person import Placement, load_people
+from depthmark.synthetic.sensor_noise import Sensor
+from depthmark.synthetic.sequences import Camera, expression, film, light
 
 _FRAMES, _PERSON_SEED = 72, 4
 _SENSOR = Sensor("structured", 330, noise_at_1m_mm=1.5, noise_growth=2, grain_px=1.2, blur_px=0.6)

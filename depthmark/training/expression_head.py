@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from depthmark.models.spec import EXPRESSIONS
-from depthmark.training.face_labels import expression_errors
 from depthmark.training.loop import Recipe, draw
+from depthmark.training.losses import expression_errors
 
 BATCHES = 800  # in the full recipe
 _STEPS_PER_BATCH, _BATCH = 15, 256

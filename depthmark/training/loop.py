@@ -15,9 +15,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from depthmark.ahead import ahead
 from depthmark.models.deploy import learned_stacks
 from depthmark.training.muon import Muon
+from depthmark.utils.prefetch import ahead
 
 Batch = dict[str, Tensor]
 

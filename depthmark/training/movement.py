@@ -14,11 +14,10 @@ from depthmark.engine.tracker import Tracker
 from depthmark.frame import Frame
 from depthmark.geometry import intrinsics
 from depthmark.models.spec import LANDMARKS
-from depthmark.training import scene
-from depthmark.training.canvas import Canvas
-from depthmark.training.person import PersonRenderer
-from depthmark.training.renders import load_people
-from depthmark.training.sensor import measure, random_sensor
+from depthmark.synthetic import scene
+from depthmark.synthetic.canvas import Canvas
+from depthmark.synthetic.person import PersonRenderer, load_people
+from depthmark.synthetic.sensor_noise import measure, random_sensor
 
 _MODES = 40
 _VIVIDNESS = 2.0  # on the expressions' variance: a little noise is better than a damped movement

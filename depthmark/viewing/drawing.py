@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from depthmark.engine.images import assumed_intrinsics, color_lens
-from depthmark.engine.lens import Lens, to_pixels
+from depthmark.engine.color.crop import assumed_intrinsics, color_lens
+from depthmark.engine.core.camera_model import Lens, to_pixels
 from depthmark.face import Face, Result
 from depthmark.frame import Frame
 

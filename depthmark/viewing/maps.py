@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 import onnx
 
-from depthmark.engine.crop import fill_crop, look_at
-from depthmark.engine.onnx_backend import open_session
+from depthmark.engine.backends.onnx_runtime import open_session
+from depthmark.engine.core.view import look_at
+from depthmark.engine.depth.crop import fill_crop
 from depthmark.face import Face
 from depthmark.frame import Frame
 from depthmark.models.spec import CROP_PX

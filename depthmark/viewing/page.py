@@ -13,7 +13,7 @@ from viser.uplot import Series
 from depthmark.face import Face, Result
 from depthmark.frame import Frame
 from depthmark.streaming.outputs.one_face import OneFace
-from depthmark.text import one_line
+from depthmark.utils.text import one_line
 from depthmark.viewing.drawing import HIDDEN_RGB, VISIBLE_RGB, depth_colors, draw
 from depthmark.viewing.maps import MapPicture
 from depthmark.viewing.server import HOST, PrivateServer

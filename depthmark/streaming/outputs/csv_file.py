@@ -10,7 +10,7 @@ import orjson
 from depthmark.face import Result
 from depthmark.names import BLENDSHAPES, DISTANCES
 from depthmark.streaming.outputs.table import NO_FACE, Table, point_labels
-from depthmark.text import csv_bytes
+from depthmark.utils.text import csv_bytes
 
 _POSE = ("pose_Tx", "pose_Ty", "pose_Tz", "pose_Rx", "pose_Ry", "pose_Rz")
 _IN_THOUSANDTHS = ("pose_deg", "distances_mm", "blendshapes", "points_head_mm", "sigma_mm")

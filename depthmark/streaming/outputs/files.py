@@ -4,10 +4,10 @@ from pathlib import Path
 
 import orjson
 
+from depthmark.streaming.outputs.base import About, Output
 from depthmark.streaming.outputs.csv_file import CsvFile
 from depthmark.streaming.outputs.jsonl_file import JsonLinesFile
 from depthmark.streaming.outputs.npz_file import NpzFile
-from depthmark.streaming.outputs.output import About, Output
 
 FORMAT = 1  # of the CSV's columns, the .npz's arrays, and the file beside them
 ABOUT_SUFFIX = ".about.json"

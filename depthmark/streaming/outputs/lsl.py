@@ -9,8 +9,8 @@ import pylsl
 
 from depthmark.face import Result
 from depthmark.names import BLENDSHAPES, DISTANCES
+from depthmark.streaming.outputs.base import About
 from depthmark.streaming.outputs.one_face import OneFace
-from depthmark.streaming.outputs.output import About
 from depthmark.streaming.outputs.table import Table, point_labels
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing, suppress
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from depthmark.errors import DepthmarkError, blaming, needing
+from depthmark.streaming.outputs.base import About, Output
 from depthmark.streaming.outputs.one_face import OneFace
 from depthmark.streaming.outputs.opentrack import AXES, OpentrackSender
-from depthmark.streaming.outputs.output import About, Output
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from depthmark.training.color.studio import background_patch
-from depthmark.training.scene import log_uniform
+from depthmark.synthetic.scene import log_uniform
+from depthmark.training.color.renderer import background_patch
 
 _LEVELS = np.arange(256, dtype=np.float32) / 255
 _NOISE = np.random.default_rng(0).standard_normal((512, 512), np.float32)

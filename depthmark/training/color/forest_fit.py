@@ -9,12 +9,12 @@ from sklearn.ensemble import RandomForestRegressor
 from torch import nn
 from tqdm import tqdm
 
-from depthmark.engine.forests import LEAF_UNIT_PX, STARTS, Forests
-from depthmark.engine.hog import hog_codes
-from depthmark.engine.image_pyramid import Pyramid
+from depthmark.engine.color.forests import LEAF_UNIT_PX, STARTS, Forests
+from depthmark.engine.color.hog import hog_codes
+from depthmark.engine.color.pyramid import Pyramid
 from depthmark.models.spec import COMPONENTS, LANDMARKS
-from depthmark.training.color.portraits import to_crop_px
 from depthmark.training.color.recipes import TRACKED_ERROR, examples, landmarker_inputs
+from depthmark.training.color.samples import to_crop_px
 from depthmark.training.loop import as_tensors
 
 _TREES, _DEPTH = 8, 8

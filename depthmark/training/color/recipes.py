@@ -9,19 +9,19 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from depthmark.engine.image_pyramid import Pyramid, face_pyramid, local_contrast
-from depthmark.engine.lbp import lbp_images
+from depthmark.engine.color.lbp import lbp_images
+from depthmark.engine.color.pyramid import Pyramid, face_pyramid, local_contrast
 from depthmark.models.affine_start import AffineStart
 from depthmark.models.color_landmarker import SHAPE_PARAMETERS, ColorLandmarker
 from depthmark.models.detector import Detector
 from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM, INNER
-from depthmark.training import detector_recipe
 from depthmark.training.color.augment import degrade, occlude, relight
-from depthmark.training.color.mouths import vary_mouth
-from depthmark.training.color.portraits import SPAN_MM, to_crop_px
+from depthmark.training.color.mouth_augment import vary_mouth
+from depthmark.training.color.samples import SPAN_MM, to_crop_px
 from depthmark.training.color.scenes import SCENE_PX
-from depthmark.training.face_labels import face_losses, mirror_labels, on_faces, point_weights
+from depthmark.training.depth import detector_recipe
 from depthmark.training.loop import Batch, Recipe, as_tensors, stack
+from depthmark.training.losses import face_losses, mirror_labels, on_faces, point_weights
 
 # Deviations of the crop's centre (x, y in mm), roll (radians) and logarithmic size.
 TRACKED_ERROR = np.array([4, 4, 0.08, 0.055])

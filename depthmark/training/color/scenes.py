@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from depthmark.engine.image_finder import sightings
-from depthmark.engine.image_pyramid import FACE_MM, LEVEL_FACE_PX, NOMINAL_FACE_PX
-from depthmark.engine.onnx_backend import OnnxNetwork
+from depthmark.datasets.w300 import read_backgrounds, shrink
+from depthmark.engine.backends.onnx_runtime import OnnxNetwork
+from depthmark.engine.color.detector import sightings
+from depthmark.engine.color.pyramid import FACE_MM, LEVEL_FACE_PX, NOMINAL_FACE_PX
+from depthmark.synthetic.scene import log_uniform
 from depthmark.training.color.augment import degrade, occlude, relight
-from depthmark.training.color.photos import read_backgrounds, shrink
-from depthmark.training.color.portraits import RENDER_PX, SPAN_MM, blank_portrait, cut_square
-from depthmark.training.color.studio import background_patch
-from depthmark.training.scene import log_uniform
+from depthmark.training.color.renderer import background_patch
+from depthmark.training.color.samples import RENDER_PX, SPAN_MM, blank_portrait, cut_square
 
 SCENE_PX = 96
 _MOST_FACES = 5

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from depthmark.models.spec import EXPRESSIONS, INNER, JAW, LANDMARKS, MIRRORED_POINTS
-from depthmark.training.outline import outermost
-from depthmark.training.person import PersonRenderer
+from depthmark.synthetic.outline import outermost
+from depthmark.synthetic.person import PersonRenderer
 
 _STEPS = 400
 _LABEL_NOISE_MM = torch.tensor([3.0] * 17 + [1.8] * 10 + [1.0] * 41)

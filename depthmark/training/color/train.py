@@ -9,20 +9,19 @@ import numpy as np
 from torch import nn
 from tqdm import tqdm
 
-from depthmark.engine.forests import Forests
+from depthmark.datasets.w300 import is_for_validation, labelled_photos, read_backgrounds
+from depthmark.engine.color.forests import Forests
 from depthmark.errors import DepthmarkError
 from depthmark.models.spec import WEIGHTS_FORMAT
+from depthmark.synthetic.person import PersonRenderer, load_people
 from depthmark.training.color import recipes
 from depthmark.training.color.forest_fit import grow_forests, weigh_forests
-from depthmark.training.color.photos import is_for_validation, labelled_photos, read_backgrounds
-from depthmark.training.color.portraits import photo_portrait
+from depthmark.training.color.renderer import Studio
+from depthmark.training.color.samples import photo_portrait
 from depthmark.training.color.scenes import Gallery
 from depthmark.training.color.shape_fit import fit_heads
-from depthmark.training.color.studio import Studio
 from depthmark.training.export import export
 from depthmark.training.loop import Recipe, draw
-from depthmark.training.person import PersonRenderer
-from depthmark.training.renders import load_people
 from depthmark.training.run import SPLITS, Run
 from depthmark.training.shards import Render, save_array
 

@@ -1,0 +1,62 @@
+"""One back end's parity, latency and throughput."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depthmark.benchmarks.speed.timing import time_calls
+from depthmark.engine.backends.select import ONNX, start_on
+from depthmark.engine.core.batching import Inputs, Load, Network
+from depthmark.engine.self_check import demo_gap_mm, demo_points_mm
+from depthmark.models.weight_files import ROUTE_FILES, route_folders
+
+_CALLS, _BATCHES = 500, 30
+
+
+def _real_input(route: str, folder: Path, landmarker: str) -> Inputs:
+    seen: list[Inputs] = []
+
+    def load(stem: Path) -> Network:
+        network = ONNX.load(stem)
+
+        def watched(examples: Any) -> Any:
+            seen.extend(examples)
+            return network(examples)
+
+        return watched if stem.name == landmarker else network
+
+    demo_points_mm(route, folder, load)
+    return seen[-1]
+
+
+def _score_route(route: str, folder: Path, load: Load) -> dict[str, Any]:
+    name = Path(ROUTE_FILES[route][0]).stem
+    network, example = load(folder / name), _real_input(route, folder, name)
+    one_face = time_calls(lambda _: bool(network([example])), _CALLS, 0)
+    figures = {
+        "gap_to_onnx_mm": demo_gap_mm(route, folder, load, ONNX.load),
+        "one_face_ms": one_face["mean_ms"],
+        "one_face_p99_ms": one_face["p99_ms"],
+    }
+    if graphs := getattr(network, "graphs", None):
+        largest = graphs[-1]
+        largest.given[:] = np.concatenate(example, axis=None)
+        batch_ms = time_calls(lambda _: bool(largest.run()), _BATCHES, 0)["mean_ms"]
+        figures |= {
+            "batch": len(largest.given),
+            "faces_per_s": len(largest.given) / batch_ms * 1000,
+        }
+    return figures
+
+
+def score_backend(name: str, weights: Path | None) -> dict[str, Any]:
+    """The times are of each route's landmarker alone, with the transfers both ways."""
+    folders = route_folders(weights).items()
+    backend, figures = start_on(
+        name,
+        lambda chosen: {r: _score_route(r, folder, cache(chosen.load)) for r, folder in folders},
+        demo_gap_mm,
+    )
+    return {"name": backend.name, "device": backend.device} | figures

@@ -1,0 +1,181 @@
+"""The parts of `depthmark bench` that time the live system's real processes and sockets."""
+
+import multiprocessing
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import count, cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import psutil
+
+from depthmark.capture.base import Source
+from depthmark.capture.sources import open_source
+from depthmark.config import Settings
+from depthmark.errors import DepthmarkError
+from depthmark.face import Result
+from depthmark.frame import DEFAULT_PERIOD_NS, Frame
+from depthmark.runtime.live import run_live
+from depthmark.streaming.subscriber import Subscriber
+from depthmark.utils.console import reporting_errors
+
+_FIRST_RESULT_S, _NEXT_RESULT_S = 120.0, 10.0
+_STREAM_HZ, _STREAM_S = 90, 20
+_RECORDING_HZ, _RECORDING_S = 30, 30
+_AUDIENCE_HZ, _AUDIENCE_S = 30, 8
+_SOAK_SAMPLES = 10
+
+
+class _BenchCamera(Source):
+    """The clip at 848x480 and `rate_hz`, or without one, as it is and as fast as it is taken."""
+
+    def __init__(self, clip: str, rate_hz: float | None, _vitals: object) -> None:
+        from depthmark.benchmarks.speed.tracker import bench_frames
+
+        super().__init__("bench", live=rate_hz is not None)
+        self._clip = bench_frames(clip) if rate_hz else list(open_source(clip))
+        self._rate_hz = rate_hz
+
+    def _frames(self) -> Generator[Frame, None, None]:
+        start_s = time.monotonic()
+        for index, frame in zip(count(), cycle(self._clip)):
+            timestamp_ns = index * DEFAULT_PERIOD_NS
+            if self._rate_hz:
+                time.sleep(max(start_s + index / self._rate_hz - time.monotonic(), 0))
+                timestamp_ns = time.time_ns()
+            yield replace(
+                frame, source=self.name, index=index, timestamp_ns=timestamp_ns, start_ns=0
+            )
+
+
+def _free_endpoint() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+def _serve(settings: Settings, clip: str, rate_hz: float | None) -> None:
+    os.dup2(2, 1)  # standard output is for the figures, so the status line goes beside the errors
+    with reporting_errors():
+        run_live(settings, [partial(_BenchCamera, clip, rate_hz)])
+
+
+def _results(subscriber: Subscriber) -> Iterator[Result]:
+    timeout_s = _FIRST_RESULT_S
+    while result := subscriber.recv(timeout_s):
+        timeout_s = _NEXT_RESULT_S
+        yield result
+    raise DepthmarkError(f"the engine gave no result for {timeout_s:g} s")
+
+
+@contextmanager
+def _running(
+    clip: str, rate_hz: float | None, settings: Settings, **changes: Any
+) -> Iterator[tuple[Iterator[Result], Callable[[], dict[str, float]]]]:
+    """The live system's results, and a function that gives its processes' memory in MB."""
+    changes = {"publish": _free_endpoint(), "wait_for_subscriber": True} | changes
+    chosen = settings.model_copy(update=changes)
+    live = multiprocessing.get_context("spawn").Process(target=_serve, args=(chosen, clip, rate_hz))
+
+    def memory_mb() -> dict[str, float]:
+        workers = psutil.Process(live.pid).children()
+        is_engine = [any(c.status == "LISTEN" for c in w.net_connections()) for w in workers]
+        return {
+            "engine" if listens else "capture": worker.memory_info().rss / 1e6
+            for worker, listens in zip(workers, is_engine, strict=True)
+        }
+
+    with Subscriber(chosen.publish) as subscriber:
+        live.start()
+        try:
+            yield _results(subscriber), memory_mb
+        finally:
+            live.terminate()
+            live.join()
+
+
+def _latency(results: Iterator[Result], frames: int) -> dict[str, Any]:
+    latencies_ms, with_face = [], 0
+    for result in results:
+        latencies_ms.append((time.time_ns() - result.timestamp_ns) / 1e6)
+        with_face += bool(result.faces)
+        if result.frame_index >= frames - 1:
+            break
+    return {
+        "frames": result.frame_index + 1,
+        "with_face": with_face,
+        "dropped": result.frame_index + 1 - len(latencies_ms),
+    } | _spread(latencies_ms)
+
+
+def _spread(latencies_ms: list[float]) -> dict[str, Any]:
+    return {
+        "median_latency_ms": np.median(latencies_ms),
+        "p99_latency_ms": np.percentile(latencies_ms, 99),
+    }
+
+
+def _start_s(settings: Settings) -> float:
+    """From typing the command to the first result."""
+    endpoint = _free_endpoint()
+    command = [sys.executable, "-m", "depthmark", "live", "--camera", "demo", "--publish", endpoint]
+    for name, value in settings.model_dump(exclude_defaults=True).items():
+        command += [f"--{name}", str(value)]
+    with Subscriber(endpoint) as subscriber:
+        start_s = time.monotonic()
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as live:
+            try:
+                next(_results(subscriber))
+                return time.monotonic() - start_s
+            finally:
+                live.terminate()
+
+
+def measure_stream(clip: str, settings: Settings) -> dict[str, Any]:
+    with _running(clip, _STREAM_HZ, settings) as (results, memory_mb):
+        figures = _latency(results, _STREAM_HZ * _STREAM_S) | {"engine_mb": memory_mb()["engine"]}
+    return figures | {"start_s": statistics.median(_start_s(settings) for _ in range(3))}
+
+
+def measure_subscribers(clip: str, settings: Settings, audience: int) -> dict[str, Any]:
+    """A result counts once all have it. They share one process, and so decode it in turn."""
+    with ExitStack() as stack:
+        endpoint = _free_endpoint()
+        first, _ = stack.enter_context(_running(clip, _AUDIENCE_HZ, settings, publish=endpoint))
+        others = [stack.enter_context(Subscriber(endpoint)) for _ in range(audience - 1)]
+        streams, latencies_ms = [first, *map(_results, others)], []
+        joined = max(next(stream).frame_index for stream in streams) + _AUDIENCE_HZ
+        for stream in streams:
+            next(result for result in stream if result.frame_index > joined)
+        for results in islice(zip(*streams, strict=True), _AUDIENCE_HZ * _AUDIENCE_S):
+            latencies_ms.append((time.time_ns() - results[0].timestamp_ns) / 1e6)
+        return _spread(latencies_ms) | {"missed": sum(other.missed for other in others)}
+
+
+def measure_recording(clip: str, settings: Settings) -> dict[str, Any]:
+    with TemporaryDirectory() as folder:
+        with _running(clip, _RECORDING_HZ, settings, record=Path(folder)) as (results, _):
+            figures = _latency(results, _RECORDING_HZ * _RECORDING_S)
+        recorded = {frame.index for frame in open_source(folder)}
+    return figures | {"unrecorded": len(set(range(figures["frames"])) - recorded)}
+
+
+def measure_memory(clip: str, frames: int, settings: Settings) -> dict[str, Any]:
+    samples: dict[str, dict[str, float]] = {}
+    with _running(clip, None, settings) as (results, memory_mb):
+        for sample in range(1, _SOAK_SAMPLES + 1):
+            due = frames * sample // _SOAK_SAMPLES
+            next(result for result in results if result.frame_index >= due)
+            for process, size_mb in memory_mb().items():
+                samples.setdefault(f"{process}_mb_after_frames", {})[str(due)] = size_mb
+    return samples

@@ -1,0 +1,77 @@
+"""The commands that work on files."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Context, Option
+
+from depthmark.cli import options as o
+from depthmark.errors import DepthmarkError
+from depthmark.utils.console import BAD_INPUT
+
+
+def track(
+    context: Context,
+    files: Annotated[list[str], Argument(help="Recordings, videos, photos, folders, or demo.")],
+    out: o.Out = None,
+    out_dir: Annotated[Path | None, Option(help="A file for each input, resumably.")] = None,
+    format_: Annotated[
+        Literal["jsonl", "csv", "npz"] | None,
+        Option("--format", help="Of those. jsonl by default."),
+    ] = None,
+    send: o.Send = None,
+    overlay: o.Overlay = None,
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
+    overwrite: o.Overwrite = False,
+    depth_scale: o.DepthScale = None,
+    intrinsics: o.Intrinsics = None,
+    mirrored: o.Mirrored = None,
+    mode: o.Mode = None,
+    backend: o.Backend = None,
+    max_faces: o.MaxFaces = None,
+    smooth: o.Smooth = None,
+    weights: o.Weights = None,
+    config: o.Config = None,
+) -> None:
+    """Track every frame of the files, as fast as possible. Without an output, print JSON Lines."""
+    from depthmark.runtime.track import inputs_in, track_batch, track_files
+
+    settings = o.settings_from(context)
+    if out_dir and not (settings.out or settings.send or settings.overlay):
+        from depthmark.jobs import plan, run_batch
+
+        jobs = plan(list(map(Path, files)), inputs_in)
+        batch = track_batch(settings, out_dir.absolute(), f".{format_ or 'jsonl'}", overwrite)
+        raise _exit(jobs, run_batch(batch, jobs, workers, cluster))
+    if out_dir or workers or cluster or format_:
+        raise DepthmarkError(
+            "--workers, --cluster and --format need --out-dir, which replaces the other outputs"
+        )
+    track_files(files, settings, overwrite)
+
+
+def scan(
+    paths: Annotated[list[Path], Argument(help="Meshes, point clouds, or folders of them.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Or print one scan as JSON.")] = None,
+    overwrite: o.Overwrite = False,
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
+    weights: o.Weights = None,
+) -> None:
+    """Put the landmarks on 3D scans."""
+    from depthmark.jobs import plan
+    from depthmark.scans.batch import scan_all, scan_as_json, scans_in
+
+    jobs, weights = plan(paths, scans_in), weights and weights.absolute()
+    if out:
+        where = {"workers": workers, "cluster": cluster}
+        raise _exit(jobs, scan_all(jobs, out.absolute(), overwrite, weights, **where))
+    if len(jobs) > 1 or cluster:
+        raise DepthmarkError("several scans, and --cluster, need --out DIR")
+    sys.stdout.buffer.write(scan_as_json(jobs[0].path, weights))
+
+
+def _exit(jobs: list[Any], finished: list[Any]) -> SystemExit:
+    return SystemExit(BAD_INPUT if set(jobs) - set(finished) else 0)

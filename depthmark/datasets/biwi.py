@@ -1,0 +1,54 @@
+"""The BIWI Kinect head pose database, as it is distributed. It has poses and no landmarks."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from depthmark.datasets.base import Case, Dataset, files, numbers, read_text, require
+from depthmark.errors import DepthmarkError, blaming
+from depthmark.frame import MAX_SIDE_PX, Frame
+
+ANGLES = ("pitch", "yaw", "roll")
+_PAIR = struct.Struct("<II")
+_YAW_BANDS_DEG = 30
+
+
+def read_frame(path: Path) -> Frame:
+    """Depth is stored in runs: a count of empty pixels, a count of readings, and those."""
+    K = read_text(path.with_name("depth.cal"), lambda text: numbers(text.split()[:9], 3, 3))
+    with blaming(path, ValueError, struct.error, as_="it is cut off or damaged"):
+        data = path.read_bytes()
+        width, height = _PAIR.unpack_from(data)
+        if max(width, height) > MAX_SIDE_PX:
+            raise DepthmarkError(f"it is {width}x{height}: the limit is {MAX_SIDE_PX} a side")
+        depth, filled, offset = np.zeros(width * height, np.uint16), 0, _PAIR.size
+        while filled < len(depth):
+            empty, count = _PAIR.unpack_from(data, offset)
+            filled += empty + count
+            depth[filled - count : filled] = np.frombuffer(
+                data, "<i2", count, offset + _PAIR.size
+            ).clip(0)
+            offset += _PAIR.size + 2 * count
+        return Frame(depth=depth.reshape(height, width), depth_scale=0.001, K=K)
+
+
+def angles_deg(rotation: np.ndarray) -> np.ndarray:
+    """In the order of `ANGLES`, as the literature on this set splits a rotation."""
+    x, y, z = rotation
+    return np.degrees(
+        [np.arctan2(y[2], z[2]), np.arcsin(np.clip(x[2], -1, 1)), -np.arctan2(x[1], x[0])]
+    )
+
+
+def biwi(folder: Path) -> Dataset:
+    cases = []
+    for pose in files(folder, "frame_*_pose.txt"):
+        rotation = read_text(pose, lambda text: numbers(text.split(), 4, 3))[:3]
+        band = int(abs(angles_deg(rotation)[1]) // _YAW_BANDS_DEG) * _YAW_BANDS_DEG
+        groups = {"pose": f"yaw {band}-{band + _YAW_BANDS_DEG}", "sequence": pose.parent.name}
+        depth = pose.with_name(pose.name.replace("pose.txt", "depth.bin"))
+        cases.append(Case(depth, {}, groups, rotation=rotation))
+    require(cases, folder, "frame_NNNNN_pose.txt files")
+    split = "Every frame as a still, from depth alone. None was trained on."
+    return Dataset("biwi", cases, split, "absolute error, degrees", (5, 10, 15, 20), 20)

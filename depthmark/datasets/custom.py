@@ -1,0 +1,118 @@
+"""The user's own labels, in one labels.csv. FRGC, which comes without any, takes the same."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+from depthmark.datasets.base import IBUG, Case, Dataset, labelled
+from depthmark.datasets.photos import photo_case, photo_set
+from depthmark.datasets.scans import scan_set
+from depthmark.errors import DepthmarkError, blaming
+from depthmark.names import POINT_NAMES
+
+_MAX_BYTES = 2**28
+_NEEDED, _GROUPS = ("file", "point", "x", "y"), ("pose", "expression", "occlusion")
+_POINTS = {key: point for n, point in IBUG.items() for key in (str(n), POINT_NAMES[n])}
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")  # as spreadsheets write them
+_MISSING = {"", "na", "n/a", "nan"}
+
+
+def own(folder: Path, any_scheme: bool = False) -> Dataset:
+    """With `any_scheme`, the points are not taken for iBUG's, whatever they are called."""
+    path = folder / "labels.csv"
+    labels: dict[str, dict[str, np.ndarray]] = {}
+    people: dict[str, str] = {}
+    groups: dict[str, dict[str, str]] = {}
+    with blaming(path, UnicodeError, csv.Error, as_="save it as CSV in UTF-8"):
+        header, rows = _read_rows(path)
+        axes = "xyz" if "z" in header else "xy"
+        for line, row in rows:
+            with blaming(f"line {line}"):
+                name, point = row["file"].replace("\\", "/"), _point(row["point"], any_scheme)
+                if not name:
+                    raise DepthmarkError("it names no file")
+                person = _plain(row.get("person", ""))
+                if person and people.setdefault(name, person) != person:
+                    raise DepthmarkError(f"{name} is of both {people[name]} and {person}")
+                if point in labels.setdefault(name, {}):
+                    raise DepthmarkError(f"{name} has point {row['point']} twice")
+                if {
+                    row[axis].lower() for axis in axes
+                } - _MISSING:  # or else it could not be placed
+                    labels[name][point] = np.array([_number(row[axis]) for axis in axes])
+                groups.setdefault(name, {}).update({g: row[g] for g in _GROUPS if row.get(g)})
+        if not any(labels.values()):
+            raise DepthmarkError("it has no labels")
+    scheme = {} if any_scheme else _POINTS
+    cases = [
+        labelled(folder / name, scheme, points, groups[name], people.get(name, ""))
+        for name, points in labels.items()
+        if points
+    ]
+    split = "Every file in labels.csv."
+    if axes == "xyz":
+        return scan_set("scan", cases, split)
+    if not any_scheme:
+        return photo_set(list(map(photo_case, cases)), split)
+    error = "NME, % of the diagonal of the box around the labels"
+    return photo_set(list(map(_by_its_box, cases)), split)._replace(error=error)
+
+
+def _plain(text: str) -> str:
+    """One person or point, typed in two ways, must not become two."""
+    text = unicodedata.normalize("NFKC", text)
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return number[1] if number else " ".join(text.lower().split())
+
+
+def _point(text: str, any_scheme: bool) -> str:
+    if not (name := _plain(text)):
+        raise DepthmarkError("it names no point")
+    if not any_scheme and name not in _POINTS:
+        raise DepthmarkError(
+            f"point must be from 0 to 67, not {text!r}: for other points, train --finetune"
+        )
+    return name if any_scheme else _POINTS[name].name
+
+
+def _by_its_box(case: Case) -> Case:
+    if not (diagonal_px := math.hypot(*np.ptp(list(case.own.values()), axis=0))):
+        raise DepthmarkError(f"{case.path}: a photo needs at least two points")
+    return case._replace(unit=diagonal_px / 100)
+
+
+def _read_rows(path: Path) -> tuple[list[str], list[tuple[int, dict[str, str]]]]:
+    if path.stat().st_size > _MAX_BYTES:
+        raise DepthmarkError(f"it may have at most {_MAX_BYTES} bytes")
+    text = path.read_text(encoding="utf-8-sig").lstrip()
+    # Spreadsheets that write a decimal comma put semicolons between the cells.
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    header = [name.strip().lower() for name in next(reader, [])]
+    if any(header.count(name) != 1 for name in _NEEDED) or header.count("z") > 1:
+        raise DepthmarkError(
+            f"its first line must name the columns {', '.join(_NEEDED)}, each once"
+        )
+    rows = []
+    for cells in ([cell.strip() for cell in row] for row in reader):
+        if any(cells[len(header) :]) or (any(cells) and len(cells) < len(header)):
+            raise DepthmarkError(
+                f"line {reader.line_num}: it has {len(cells)} cells, not {len(header)}"
+            )
+        if any(cells):
+            rows.append((reader.line_num, dict(zip(header, cells, strict=False))))
+    return header, rows
+
+
+def _number(text: str) -> float:
+    with blaming(repr(text), ValueError, as_="not a number"):
+        if not math.isfinite(
+            number := float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        ):
+            raise DepthmarkError("not a finite number")
+        return number

@@ -1,0 +1,78 @@
+"""For whatever learns from a data set: its own scheme, and a split that keeps people apart."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from depthmark.datasets.base import Case, Dataset, Point
+from depthmark.errors import DepthmarkError
+from depthmark.models.scheme import Scheme, check_names
+
+USUAL_SHARES = (0.7, 0.15, 0.15)  # training, validation, test
+
+
+def own_names(cases: list[Case]) -> tuple[str, ...]:
+    """Numbers in their order, and other names as they first appear."""
+    names = tuple(dict.fromkeys(name for case in cases for name in case.own))
+    check_names(names)
+    return tuple(sorted(names, key=int)) if all(map(str.isdecimal, names)) else names
+
+
+def own_labels(case: Case, names: tuple[str, ...]) -> np.ndarray:
+    """(N, 2 or 3), with NaN for a point that has no label."""
+    missing = np.nan * next(iter(case.own.values()))
+    return np.array([case.own.get(name, missing) for name in names])
+
+
+def by_person(cases: list[Case], shares: tuple[float, ...] = USUAL_SHARES) -> list[list[Case]]:
+    """Each part has about its share of the people, and at least one. No order of files moves it."""
+    if nameless := next((case for case in cases if not case.person), None):
+        raise DepthmarkError(
+            f"{nameless.path}: the split is by person, and its labels name none: "
+            "give labels.csv a person column"
+        )
+    people = sorted({case.person for case in cases}, key=lambda name: _digest(name.encode()))
+    if len(people) < len(shares):
+        raise DepthmarkError(f"a split by person needs {len(shares)} people, not {len(people)}")
+    counts = [max(round(share * len(people)), 1) for share in shares[1:]]
+    counts[-1] -= max(sum(counts) + 1 - len(people), 0)
+    parts = np.repeat(range(len(shares)), [len(people) - sum(counts), *counts])
+    part_of = dict(zip(people, parts, strict=True))
+    return [[case for case in cases if part_of[case.person] == n] for n in range(len(shares))]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with suppress(OSError):  # whoever reads it reports that
+        return _digest(path.read_bytes())
+    return ""
+
+
+def with_points(case: Case, names: tuple[str, ...]) -> Case:
+    """To be scored against points that come in the order of `names`."""
+    numbered = (Point((number,), own_name=name) for number, name in enumerate(names))
+    return case._replace(labels={p: case.own[p.name] for p in numbered if p.name in case.own})
+
+
+def for_scheme(dataset: Dataset, scheme: Scheme) -> Dataset:
+    """With the scheme's points, and without anyone whom it learned from."""
+    known = set(scheme.learned_from)
+    seen = {c.person or c.path for c in dataset.cases if file_digest(c.path) in known}
+    unseen = [case for case in dataset.cases if (case.person or case.path) not in seen]
+    if not unseen:
+        raise DepthmarkError("these weights learned from everyone in this set")
+    cases = [with_points(case, scheme.names) for case in unseen]
+    if not any(case.labels for case in cases):
+        raise DepthmarkError(
+            f"these weights give other points than this set has, such as {scheme.names[0]!r}"
+        )
+    split = (
+        f"{len(cases)} of its {len(dataset.cases)} labelled files, with the fine-tuned weights' "
+        "own points. Everyone whom they learned from is left out."
+    )
+    return dataset._replace(cases=cases, split=split)

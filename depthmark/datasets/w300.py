@@ -1,0 +1,80 @@
+"""300-W and the photos without faces, and which of them training may see."""
+
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from depthmark.capture.readers.image_file import IMAGE_SUFFIXES, read_image
+from depthmark.capture.readers.png_folder import visible_entries
+from depthmark.errors import DepthmarkError, blaming
+from depthmark.models.spec import LANDMARKS
+
+FOLDERS = {
+    "training": ("afw", "helen/trainset", "lfpw/trainset"),
+    "common": ("helen/testset", "lfpw/testset"),
+    "challenging": ("ibug",),
+}
+_VALIDATION_ONE_IN = 14
+_TEST_BACKGROUNDS = 100
+_LARGEST_BACKGROUND_PX = 640
+
+
+def images_in(folder: Path) -> list[Path]:
+    with blaming(folder):
+        return sorted(
+            file for file in visible_entries(folder) if file.suffix.lower() in IMAGE_SUFFIXES
+        )
+
+
+def read_pts(path: Path, count: int = LANDMARKS) -> np.ndarray:
+    """(count, 2) pixels, counted from 0."""
+    with blaming(path, ValueError, as_=f"not a .pts file of {count} points"):
+        inside = path.read_text(encoding="utf-8-sig").partition("{")[2].partition("}")[0]
+        return np.asarray_chkfinite(inside.split(), float).reshape(count, 2) - 1
+
+
+def labelled_photos(folder: Path, split: str) -> list[tuple[Path, np.ndarray]]:
+    photos = [
+        (file, read_pts(file.with_suffix(".pts")))
+        for name in FOLDERS[split]
+        for file in images_in(folder / name)
+    ]
+    if not photos:
+        raise DepthmarkError(f"{folder}: there are no photos in {', '.join(FOLDERS[split])}")
+    return photos
+
+
+def photo_name(face: Path) -> str:
+    """The faces of one photo are numbered NAME_1, NAME_2."""
+    return face.stem if face.stem.startswith("image_") else face.stem.rpartition("_")[0]
+
+
+def is_for_validation(face: Path) -> bool:
+    return zlib.crc32(photo_name(face).encode()) % _VALIDATION_ONE_IN == 0
+
+
+def backgrounds(folder: Path, held_out: bool) -> list[Path]:
+    """Up to half of the folder, and at most 100 photos, are kept for the false-face yardstick."""
+    files = sorted(images_in(folder), key=lambda file: zlib.crc32(file.name.encode()))
+    if len(files) < 2:
+        raise DepthmarkError(f"{folder}: it needs at least two photos without faces")
+    kept = min(len(files) // 2, _TEST_BACKGROUNDS)
+    return files[:kept] if held_out else files[kept:]
+
+
+def read_grey(path: Path) -> np.ndarray:
+    return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2GRAY)
+
+
+def read_backgrounds(folder: Path, held_out: bool) -> Iterator[np.ndarray]:
+    for grey in map(read_grey, backgrounds(folder, held_out)):
+        yield shrink(grey, min(_LARGEST_BACKGROUND_PX / max(grey.shape), 1))
+
+
+def shrink(image: np.ndarray, zoom: float) -> np.ndarray:
+    """Pixel x goes to (x + 0.5) * zoom - 0.5."""
+    method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    return cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=method)

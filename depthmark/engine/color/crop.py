@@ -1,0 +1,147 @@
+"""A frame's colour and infrared images, and the crop of a face in one."""
+
+import cv2
+import numpy as np
+
+from depthmark.engine.core.camera_model import NO_DISTORTION, SAME_PLACE, Lens, distort, to_pixels
+from depthmark.engine.core.types import Image
+from depthmark.engine.core.view import View, unproject
+from depthmark.frame import Frame
+from depthmark.geometry import intrinsics
+from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
+from depthmark.utils.compiled import compiled
+
+_ASSUMED_FOCAL_SIDES = 1.0  # 53 degrees along the longer side, as on webcams and phones
+_CROP_REACH_MM = IMAGE_CROP_PX * IMAGE_PITCH_MM / 2
+_FACE_REACH_MM = 70.0
+_SQUARE = np.array([(x, y, 0) for x in (-1.0, 0, 1) for y in (-1, 0, 1)])
+
+
+def assumed_intrinsics(shape: tuple[int, ...]) -> np.ndarray:
+    height, width = shape[:2]
+    return intrinsics(_ASSUMED_FOCAL_SIDES * max(height, width), (width - 1) / 2, (height - 1) / 2)
+
+
+def color_lens(frame: Frame, K: np.ndarray) -> Lens:
+    """The lens that `Face.points_px` is for. `K` is the depth camera's."""
+    if frame.color is None or frame.color_K is None:
+        return Lens(K)
+    return Lens(
+        frame.color_K,
+        NO_DISTORTION if frame.color_distortion is None else frame.color_distortion,
+        SAME_PLACE if frame.depth_to_color is None else frame.depth_to_color,
+    )
+
+
+def to_grey(pixels: np.ndarray) -> np.ndarray:
+    """A copy. On a face, OpenCV spends longer getting ready than converting."""
+    if pixels.ndim == 2:
+        return pixels.copy()
+    return _luma(np.require(pixels, requirements=("C", "W")).ravel()).reshape(pixels.shape[:2])
+
+
+@compiled
+def _luma(rgb: np.ndarray) -> np.ndarray:
+    grey = np.empty(len(rgb) // 3, np.uint8)
+    for i in range(len(grey)):
+        grey[i] = np.uint16(77 * rgb[3 * i] + 150 * rgb[3 * i + 1] + 29 * rgb[3 * i + 2] + 128) >> 8
+    return grey
+
+
+def face_region(image: Image, view: View, least_px: int = 0) -> np.ndarray:
+    """The pixels of the face, and of what is around a small one. It may be empty."""
+    mm_per_px = view.distance_mm / (view.size * image.lens.K[0, 0])
+    left, top, right, bottom = _box(image, view, max(_FACE_REACH_MM, least_px / 2 * mm_per_px))
+    return image.pixels[top:bottom, left:right]
+
+
+def cut_crop(image: Image, view: View) -> np.ndarray:
+    """(128, 128) grey, through the same virtual camera as the depth crop."""
+    left, top, right, bottom = _box(image, view, _CROP_REACH_MM)
+    focal_px = view.distance_mm / (IMAGE_PITCH_MM * view.size)
+    (fx, _, cx), (_, fy, cy), _ = image.lens.K.tolist()
+    # Interpolation alone would alias a face that has many more pixels than the crop.
+    factor = max(int(fx / focal_px), 1)
+    width, height = (right - left) // factor, (bottom - top) // factor
+    if width < 2 or height < 2:
+        return np.zeros((IMAGE_CROP_PX, IMAGE_CROP_PX), np.float32)
+    region = image.pixels[top : top + height * factor, left : left + width * factor]
+    grey = to_grey(region)
+    if factor > 1:
+        grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
+    cx, cy = (cx - left + 0.5) / factor - 0.5, (cy - top + 0.5) / factor - 0.5
+    pinhole = (fx / factor, fy / factor, cx, cy)
+    return _sample(grey, view.rotation, 1 / focal_px, pinhole, image.lens.distortion)
+
+
+@compiled(error_model="numpy", fastmath={"contract"})
+def _sample(
+    grey: np.ndarray,
+    turn: np.ndarray,
+    step: float,
+    pinhole: tuple[float, float, float, float],
+    distortion: np.ndarray,
+) -> np.ndarray:
+    """Bilinear, with the border repeated. Only the reading of pixels is not vectorised."""
+    (height, width), flat, zero = grey.shape, grey.ravel(), np.float32(0)
+    fx, fy, cx, cy = np.array(pinhole).astype(np.float32)
+    k1, k2, p1, p2, k3 = distortion.astype(np.float32)
+    dx, dy, dz = (turn[0] * step).astype(np.float32)
+    last_x, last_y = np.float32(width - 1.001), np.float32(height - 1.001)
+    crop = np.empty((IMAGE_CROP_PX, IMAGE_CROP_PX), np.float32)
+    txs, tys = np.empty(IMAGE_CROP_PX, np.float32), np.empty(IMAGE_CROP_PX, np.float32)
+    taps, places = np.empty((4, IMAGE_CROP_PX), np.int32), np.empty(IMAGE_CROP_PX, np.uint32)
+    first, down, one = (
+        turn[2] - (turn[0] + turn[1]) * step * IMAGE_MIDDLE_PX,
+        np.uint32(width),
+        np.uint32(1),
+    )
+    for row in range(IMAGE_CROP_PX):
+        x0 = np.float32(first[0] + turn[1, 0] * step * row)
+        y0 = np.float32(first[1] + turn[1, 1] * step * row)
+        z0 = np.float32(first[2] + turn[1, 2] * step * row)
+        for i in range(IMAGE_CROP_PX):
+            u = np.float32(np.int32(i))
+            per_z = np.float32(1) / (z0 + u * dz)
+            x, y = distort((x0 + u * dx) * per_z, (y0 + u * dy) * per_z, k1, k2, p1, p2, k3)
+            x, y = x * fx + cx, y * fy + cy
+            x, y = x if x > zero else zero, y if y > zero else zero  # a NaN too
+            x, y = x if x < last_x else last_x, y if y < last_y else last_y
+            txs[i], tys[i] = x - np.floor(x), y - np.floor(y)
+            places[i] = np.int32(y) * np.int32(width) + np.int32(x)
+        for i in range(IMAGE_CROP_PX):
+            at = places[i]
+            taps[0, i], taps[1, i] = flat[at], flat[at + one]
+            taps[2, i], taps[3, i] = flat[at + down], flat[at + down + one]
+        for i in range(IMAGE_CROP_PX):
+            a, b = np.float32(taps[0, i]), np.float32(taps[1, i])
+            c, d = np.float32(taps[2, i]), np.float32(taps[3, i])
+            upper, lower = a + txs[i] * (b - a), c + txs[i] * (d - c)
+            crop[row, i] = upper + tys[i] * (lower - upper)
+    return crop
+
+
+def _box(image: Image, view: View, reach_mm: float) -> tuple[int, int, int, int]:
+    height, width = image.pixels.shape[:2]
+    return _bounds(*view, reach_mm, image.lens.K, image.lens.distortion, width, height)
+
+
+@compiled
+def _bounds(
+    turn: np.ndarray,
+    distance_mm: float,
+    size: float,
+    reach_mm: float,
+    K: np.ndarray,
+    distortion: np.ndarray,
+    width: int,
+    height: int,
+) -> tuple[int, int, int, int]:
+    corners_mm = unproject(_SQUARE * reach_mm, turn, distance_mm, size)
+    pixels = to_pixels(corners_mm, np.eye(4), K, distortion)
+    if not (corners_mm[:, 2].min() > 0 and np.abs(pixels).sum() < 1e9):
+        return 0, 0, 0, 0
+    xs, ys = pixels[:, 0], pixels[:, 1]
+    left, top = max(int(xs.min()) - 1, 0), max(int(ys.min()) - 1, 0)
+    right, bottom = min(int(xs.max()) + 3, width), min(int(ys.max()) + 3, height)
+    return left, top, max(right, left), max(bottom, top)

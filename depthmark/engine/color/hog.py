@@ -1,0 +1,75 @@
+"""Gao's multi-mode histograms of oriented gradients (equation 7): ten codes for each landmark."""
+
+import numpy as np
+
+from depthmark.engine.color.lbp import gradient
+from depthmark.utils.compiled import compiled
+
+BLOCK_PX = 4
+PATCH_PX = 3 * BLOCK_PX
+BINS = 8
+
+# Which of a patch's 3x3 blocks are black (#) and white (o). They follow from the modes' names.
+MODES = {
+    "vertical 1": "#.o #.o #.o",
+    "vertical 2": "o#o o#o o#o",
+    "horizontal 1": "### ... ooo",
+    "horizontal 2": "ooo ### ooo",
+    "descending": ".## o.# oo.",
+    "ascending": "##. #.o .oo",
+    "T 1": "### o#o o#o",
+    "T 2": "o#o o#o ###",
+    "centre 1": "ooo o#o ooo",
+    "centre 2": "o#o ### o#o",
+}
+# Black less white, each scaled by the other's area, so that regions of any size compare fairly.
+_CONTRASTS = np.array(
+    [
+        [{"#": mask.count("o"), "o": -mask.count("#"), ".": 0}[b] for b in mask if b != " "]
+        for mask in MODES.values()
+    ],
+    np.float32,
+)
+
+
+@compiled
+def hog_codes(image: np.ndarray, points_px: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 10) codes, and the (N, 2) centres of their patches, which sit on whole pixels.
+
+    Bit i stands for the orientations from i to i + 1 eighths of a turn, from x towards y.
+    """
+    field = gradient(image, 0)
+    bins, magnitudes = _bins(field[0].ravel(), field[1].ravel()).reshape(image.shape), field[2]
+    codes = np.zeros((len(points_px), len(_CONTRASTS)), np.uint8)
+    centres_px = np.empty((len(points_px), 2), np.float32)
+    histograms, contrast = np.empty((9, BINS), np.float32), np.empty(BINS, np.float32)
+    half_px = (PATCH_PX - 1) / 2
+    for n in range(len(points_px)):
+        left = min(max(round(points_px[n, 0] - half_px), 0), image.shape[1] - PATCH_PX)
+        top = min(max(round(points_px[n, 1] - half_px), 0), image.shape[0] - PATCH_PX)
+        centres_px[n, 0], centres_px[n, 1] = left + half_px, top + half_px
+        histograms[:] = 0
+        for y in range(PATCH_PX):
+            its_bins, votes = bins[top + y, left:], magnitudes[top + y, left:]
+            for x in range(BLOCK_PX):
+                for block in range(3):
+                    at = block * BLOCK_PX + x
+                    histograms[y // BLOCK_PX * 3 + block, its_bins[at]] += votes[at]
+        for mode in range(len(_CONTRASTS)):
+            contrast[:] = 0
+            for block in range(9):
+                for i in range(BINS):
+                    contrast[i] += _CONTRASTS[mode, block] * histograms[block, i]
+            for i in range(BINS):
+                codes[n, mode] |= (contrast[i] > 0) << i
+    return codes, centres_px
+
+
+@compiled
+def _bins(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    bins = np.empty(len(xs), np.uint8)
+    for i in range(len(xs)):
+        second_half = (ys[i] < 0) | ((ys[i] == 0) & (xs[i] < 0))
+        x, y = -xs[i] if second_half else xs[i], abs(ys[i])
+        bins[i] = 4 * second_half + (y >= x) + (x <= 0) + (-x >= y)
+    return bins

@@ -1,0 +1,79 @@
+"""Lets code that reads as one face's work share its network calls with other faces.
+
+Such code is a `Task`: a generator that yields the calls that it needs, and is sent their outputs.
+"""
+
+import os
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+Inputs = tuple[np.ndarray, ...]  # each a batch of one
+Outputs = dict[str, np.ndarray]
+
+
+class Network(Protocol):
+    def __call__(self, examples: Sequence[Inputs]) -> list[Outputs]: ...
+
+
+T = TypeVar("T")
+Call = tuple[Network, Inputs]
+Task = Generator[list[Call], list[Outputs], T]
+
+
+def ask(network: Network, *inputs: np.ndarray) -> Task[Outputs]:
+    return (yield [(network, inputs)])[0]
+
+
+def together(tasks: Sequence[Task[T]]) -> Task[list[T]]:
+    """Steps them side by side, and gives their results in order."""
+    if len(tasks) == 1:
+        return [(yield from tasks[0])]
+    results: list[Any] = [None] * len(tasks)
+    answers: dict[int, Any] = dict.fromkeys(range(len(tasks)))
+    while True:
+        asked = {}
+        for number, outputs in answers.items():
+            try:
+                asked[number] = tasks[number].send(outputs)
+            except StopIteration as done:
+                results[number] = done.value
+        if not asked:
+            return results
+        answered = iter((yield [call for calls in asked.values() for call in calls]))
+        answers = {number: list(islice(answered, len(calls))) for number, calls in asked.items()}
+
+
+@cache
+def _helpers(_process_id: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_name_prefix="depthmark")
+
+
+def finish(task: Task[T]) -> T:
+    """At each step, every network runs once, on all that waits for it, and on its own thread."""
+    outputs: Any = None
+    while True:
+        try:
+            calls = task.send(outputs)
+        except StopIteration as done:
+            return done.value
+        if len(calls) == 1:
+            outputs = calls[0][0]([calls[0][1]])
+            continue
+        batches: dict[Network, list[Inputs]] = {}
+        for network, inputs in calls:
+            batches.setdefault(network, []).append(inputs)
+        (first, its_batch), *others = batches.items()
+        aside = {network: _helpers(os.getpid()).submit(network, batch) for network, batch in others}
+        answered = {first: iter(first(its_batch))}
+        answered |= {network: iter(job.result()) for network, job in aside.items()}
+        outputs = [next(answered[network]) for network, _ in calls]
+
+
+Load = Callable[[Path], Network]  # from a network's files, less their suffix

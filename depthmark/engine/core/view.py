@@ -1,0 +1,79 @@
+"""The virtual camera that looks straight at a face, and the geometry that goes with it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from depthmark.utils.compiled import compiled
+
+CAMERA_DOWN = np.array([0.0, 1.0, 0.0])
+
+
+class View(NamedTuple):
+    rotation: np.ndarray  # (3, 3), camera to virtual camera
+    distance_mm: float
+    size: float  # of the head, against the average
+
+
+@compiled
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """Of 3-vectors. In compiled code, `@` would need SciPy."""
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@compiled(error_model="numpy")
+def frame_along(forward: np.ndarray, down: np.ndarray) -> np.ndarray:
+    """Rows x, y, z of a right-handed frame with z along `forward` and y nearest to `down`."""
+    axes = np.empty((3, 3))
+    length = np.sqrt(dot(forward, forward))
+    for i in range(3):
+        axes[2, i] = forward[i] / length
+    along = dot(down, axes[2])
+    length = np.sqrt(max(dot(down, down) - along * along, 1e-24))
+    for i in range(3):
+        axes[1, i] = (down[i] - axes[2, i] * along) / length
+    for i in range(3):
+        j, k = (i + 1) % 3, (i + 2) % 3
+        axes[0, i] = axes[1, j] * axes[2, k] - axes[1, k] * axes[2, j]
+    return axes
+
+
+def look_at(centre_mm: np.ndarray, down: np.ndarray, size: float) -> View:
+    return View(frame_along(centre_mm, down), math.hypot(*centre_mm.tolist()), size)
+
+
+def to_crop(points_mm: np.ndarray, view: View) -> np.ndarray:
+    """(N, 3) in the camera's frame -> crop coordinates."""
+    points = points_mm @ view.rotation.T
+    points[:, :2] *= view.distance_mm / points[:, 2:]
+    points[:, 2] -= view.distance_mm
+    return points / view.size
+
+
+@compiled
+def unproject(points: np.ndarray, turn: np.ndarray, distance_mm: float, size: float) -> np.ndarray:
+    """The inverse of `to_crop`, given the fields of a `View`."""
+    points_mm = np.empty((len(points), 3))
+    for n in range(len(points)):
+        z = distance_mm + points[n, 2] * size
+        spread = size * z / distance_mm
+        for i in range(3):
+            across = points[n, 0] * turn[0, i] + points[n, 1] * turn[1, i]
+            points_mm[n, i] = across * spread + z * turn[2, i]
+    return points_mm
+
+
+@compiled
+def pose_from_axes(right: np.ndarray, down: np.ndarray, origin_mm: np.ndarray) -> np.ndarray:
+    """The rigid 4x4 nearest to two rough axes, trusting each alike."""
+    # Their sum and difference are square to each other, and lie at 45 degrees to both.
+    right, down = right / np.sqrt((right**2).sum() + 1e-12), down / np.sqrt((down**2).sum() + 1e-12)
+    forward, difference, between = frame_along(right + down + 1e-9, right - down)
+    pose = np.zeros((4, 4))
+    for i in range(3):
+        pose[i, 0] = (between[i] + difference[i]) * 0.5**0.5
+        pose[i, 1] = (between[i] - difference[i]) * 0.5**0.5
+        pose[i, 2], pose[i, 3] = forward[i], origin_mm[i]
+    pose[3, 3] = 1
+    return pose

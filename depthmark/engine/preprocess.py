@@ -1,0 +1,125 @@
+"""Takes in one camera's frames: numbers and times them, and picks what the mode may use."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from depthmark.engine.color.crop import assumed_intrinsics, color_lens
+from depthmark.engine.core.camera_model import Lens
+from depthmark.engine.core.types import Depth, Image, Scene
+from depthmark.errors import DepthmarkError
+from depthmark.frame import DEFAULT_PERIOD_NS, Frame
+
+log = logging.getLogger(__name__)
+
+_PERIODS_NS = (10**6, 250 * 10**6)  # any other step between frames is a pause or a jump
+_ANY_CAMERA_M = (0.04, 20.0)
+_FACES_M = (0.15, 1.9)
+_SAMPLES_PER_SIDE = 48
+_FEWEST_READINGS = 25
+
+
+class Moment(NamedTuple):
+    frame_index: int
+    timestamp_ns: int
+    time_s: float
+    elapsed_s: float  # since the frame before
+    scene: Scene
+    lens: Lens  # that pixels are reported for
+
+
+class Intake:
+    def __init__(self, mode: str) -> None:
+        self._mode = mode
+        self._next_index = self._last_ns = 0
+        self._start_ns: int | None = None
+        self._period_ns = DEFAULT_PERIOD_NS
+        self._checked_scale: float | None = None
+        self._had_depth = False
+        self._known: tuple[tuple[int, ...], np.ndarray] | None = None  # a frame's size, and its K
+
+    def take(self, frame: Frame) -> Moment:
+        depth = None if self._mode == "color" else self._depth(frame)
+        if self._mode == "color" and frame.color is None and frame.infrared is None:
+            raise DepthmarkError("mode is color, but the frame has neither color nor infrared")
+
+        index = self._next_index if frame.index is None else frame.index
+        now_ns = index * DEFAULT_PERIOD_NS if frame.timestamp_ns is None else frame.timestamp_ns
+        elapsed_ns = now_ns - self._last_ns
+        period_ns = elapsed_ns // max(index + 1 - self._next_index, 1)
+        if self._start_ns is not None and _PERIODS_NS[0] < period_ns < _PERIODS_NS[1]:
+            self._period_ns = period_ns
+        self._next_index, self._last_ns = index + 1, now_ns
+        if frame.start_ns is not None:
+            self._start_ns = frame.start_ns
+        elif self._start_ns is None:
+            self._start_ns = now_ns
+
+        K = self._intrinsics(frame)
+        lens = color_lens(frame, K)
+        images = [] if self._mode == "depth" else self._images(frame, K, lens, depth is not None)
+        time_s = (now_ns - self._start_ns) / 1e9
+        return Moment(index, now_ns, time_s, elapsed_ns * 1e-9, Scene(depth, images), lens)
+
+    def _depth(self, frame: Frame) -> Depth | None:
+        if frame.depth is None or frame.depth_scale is None or frame.K is None:
+            # Once there has been depth, fusion rides out its absence.
+            if self._mode == "depth" or (self._mode == "fused" and not self._had_depth):
+                raise DepthmarkError(f"mode is {self._mode}, but the frame has no depth")
+            return None
+        self._had_depth = True
+        # One plausible frame clears the unit. Later nonsense is a covered lens, not a mistake.
+        if self._checked_scale != frame.depth_scale:
+            has_image = self._mode != "depth" and not (
+                frame.color is None and frame.infrared is None
+            )
+            if check_unit(frame.depth, frame.depth_scale, has_image):
+                self._checked_scale = frame.depth_scale
+        return Depth(frame.depth, frame.depth_scale * 1000, frame.K)
+
+    def _intrinsics(self, frame: Frame) -> np.ndarray:
+        """The frame's own, or else those of the last frame of its size, or else assumed ones."""
+        size = frame.first_image.shape[:2]
+        if frame.K is None and frame.color is not None:
+            size = frame.color.shape[:2]
+        if frame.K is not None:
+            self._known = size, frame.K
+        elif self._known is None or self._known[0] != size:
+            self._known = size, assumed_intrinsics(size)
+        return self._known[1]
+
+    def _images(self, frame: Frame, K: np.ndarray, lens: Lens, beside_depth: bool) -> list[Image]:
+        images = []
+        if frame.color is not None:
+            lag_ns = 0
+            if beside_depth and None not in (frame.color_timestamp_ns, frame.timestamp_ns):
+                lag_ns = abs((frame.color_timestamp_ns or 0) - self._last_ns)
+            if 2 * lag_ns <= self._period_ns:
+                images.append(Image(frame.color, lens))
+        if frame.infrared is not None and (
+            frame.color is None
+            or (frame.color_K is None and frame.color.shape[:2] == frame.infrared.shape)
+            or (frame.color_K is not None and frame.K is not None)
+        ):  # otherwise nothing says where its pixels lie in the colour image
+            images.append(Image(frame.infrared, Lens(K)))
+        return images
+
+
+def check_unit(depth: np.ndarray, depth_scale: float, has_image: bool) -> bool:
+    """Raises if no camera gives such depth. False if the frame has too few readings to tell."""
+    step = max(1, min(depth.shape) // _SAMPLES_PER_SIDE)
+    readings = depth[::step, ::step]
+    readings = np.sort(readings[(readings > 0) & np.isfinite(readings)])
+    if len(readings) < _FEWEST_READINGS:
+        return False
+    stray = len(readings) // 100
+    near_m, far_m = (float(readings[i]) * depth_scale for i in (stray, -1 - stray))
+    span = f"with depth_scale {depth_scale:g} the depth runs from {near_m:.3g} to {far_m:.3g} m"
+    if near_m > _ANY_CAMERA_M[1] or far_m < _ANY_CAMERA_M[0]:
+        raise DepthmarkError(
+            f"{span}, which no camera measures: depth_scale is metres per unit, 0.001 for mm"
+        )
+    if (near_m > _FACES_M[1] and not has_image) or far_m < _FACES_M[0]:
+        log.warning("%s, and depth alone finds faces from 0.2 to 1.5 m", span)
+    return True

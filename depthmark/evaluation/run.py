@@ -1,0 +1,73 @@
+"""`depthmark evaluate` on a data set: landmark every file, score, and write the report."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from depthmark._version import __version__
+from depthmark.datasets.base import Dataset
+from depthmark.datasets.registry import read_dataset
+from depthmark.datasets.splits import for_scheme
+from depthmark.evaluation import metrics, report
+from depthmark.evaluation.predictions import predict
+from depthmark.jobs import Batch, plan, run_batch
+from depthmark.models.scheme import read_scheme
+from depthmark.models.weight_files import route_folders, weights_hash
+from depthmark.utils.console import say
+from depthmark.utils.files import write_all
+from depthmark.utils.text import printable
+
+RESULTS_FORMAT = 1
+
+
+def score_dataset(
+    dataset: Dataset, out: Path, overwrite: bool, weights: Path | None, **where: Any
+) -> tuple[list[metrics.Scored], list[str], str]:
+    """Also the names of the files that could not be read, and the weights' hash."""
+    route = "color" if dataset.kind == "photo" else "depth"
+    digest = weights_hash(route_folders(weights, route))
+    work = partial(predict, dataset.kind, weights)
+    batch = Batch(work, (".json",), digest, out / "predictions", overwrite)
+    jobs = plan([case.path for case in dataset.cases])
+    finished = set(run_batch(batch, jobs, **where))
+    scored = []
+    for job, case in zip(jobs, dataset.cases, strict=True):
+        faces = orjson.loads(batch.output(job, ".json").read_bytes()) if job in finished else []
+        scored.append(metrics.score_case(printable(job.name), case, faces, dataset.kind == "photo"))
+    return scored, [printable(job.name) for job in jobs if job not in finished], digest
+
+
+def evaluate_dataset(
+    name: str,
+    folder: Path,
+    out: Path,
+    overwrite: bool,
+    with_images: bool,
+    weights: Path | None,
+    **where: Any,
+) -> int:
+    """The number of files that could not be read."""
+    scheme = read_scheme(route_folders(weights))
+    dataset = read_dataset(name, folder, any_scheme=bool(scheme))
+    if scheme and dataset.kind != "biwi":
+        dataset = for_scheme(dataset, scheme)
+    scored, unreadable, digest = score_dataset(dataset, out, overwrite, weights, **where)
+    about = {
+        "version": RESULTS_FORMAT,
+        "dataset": name,
+        "depthmark": __version__,
+        "weights": digest,
+    }
+    results = about | {"unreadable": unreadable} | metrics.results(dataset, scored)
+    worst = sorted(scored, key=lambda each: -each.error)[: report.WORST]
+    shown = (each for each in worst if with_images and each.name not in unreadable)
+    pictures = {each.name: report.picture(dataset.kind, each) for each in shown}
+    contents = {
+        out / "results.json": orjson.dumps(results, option=orjson.OPT_INDENT_2),
+        out / "report.html": report.page(results, worst, pictures).encode(),
+    }
+    write_all(contents, overwrite)
+    say(printable(f"The report is {out / 'report.html'}"))
+    return len(unreadable)

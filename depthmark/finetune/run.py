@@ -1,0 +1,104 @@
+"""`depthmark train --finetune`: make examples of each labelled file, tune, export, evaluate."""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from depthmark.datasets.base import Case, Kind
+from depthmark.datasets.registry import dataset_name, read_dataset
+from depthmark.datasets.splits import by_person, file_digest, own_labels, own_names
+from depthmark.errors import DepthmarkError
+from depthmark.evaluation.run import evaluate_dataset
+from depthmark.finetune.examples import make_examples, read_examples
+from depthmark.finetune.tune import tune
+from depthmark.jobs import Batch, plan, run_batch
+from depthmark.models.deploy import load_network
+from depthmark.models.scheme import write_scheme
+from depthmark.models.spec import WEIGHTS_DIR
+from depthmark.models.weight_files import ROUTE_FILES, route_folders, weights_hash
+from depthmark.training.run import Run
+from depthmark.utils.console import say
+from depthmark.utils.text import csv_bytes
+
+SETS = ("own", "bosphorus", "bu-3dfe", "frgc", "texas", "imm")  # those that say who is who
+_STEPS = 800
+_EXAMPLES, _VIEWS = 6000, (6, 36)  # wanted in all, and the limits for one file
+_PARTS = ("training", "validation", "test")
+
+
+def _work(
+    kind: Kind, views: int, path: Path, _name: str, labels: np.ndarray
+) -> list[tuple[str, Iterable[bytes]]]:
+    return [(".npz", [make_examples(kind, views, labels, path)])]
+
+
+def run_finetune(run: Run, name: str, folder: Path) -> int:
+    """The number of files that could not be used."""
+    if (name := dataset_name(name) or name) not in SETS:
+        raise DepthmarkError(f"--finetune takes a folder, after one of {', '.join(SETS)}")
+    dataset = read_dataset(name, folder, any_scheme=True)
+    names, (training, validation, test) = own_names(dataset.cases), by_person(dataset.cases)
+    route = "color" if dataset.kind == "photo" else "depth"
+    network_name = Path(ROUTE_FILES[route][0]).stem
+    run.claim([network_name], finetune=route)
+
+    cases = training + validation
+    views = int(np.clip((run.renders or _EXAMPLES) // len(cases), *_VIEWS))
+    recipe = f"{views} {weights_hash(route_folders(None, route))}"
+    batch = Batch(
+        partial(_work, dataset.kind, views), (".npz",), recipe, run.folder / "examples", True
+    )
+    jobs = [
+        replace(job, given=(own_labels(case, names),))
+        for job, case in zip(plan([case.path for case in cases]), cases, strict=True)
+    ]
+    finished = set(run_batch(batch, jobs, run.threads, None))
+    examples = []
+    for part, its_jobs in zip(_PARTS, (jobs[: len(training)], jobs[len(training) :]), strict=False):
+        if not (paths := [batch.output(job, ".npz") for job in its_jobs if job in finished]):
+            raise DepthmarkError(f"no file of the people in the {part} split could be used")
+        examples.append(read_examples(paths))
+
+    shipped = load_network(WEIGHTS_DIR / f"{network_name}.safetensors").to(run.device)
+    network, scheme, curve = tune(
+        shipped, names, examples[0], examples[1], run.steps or _STEPS, run.seed
+    )
+    run.weights.mkdir(exist_ok=True)
+    for file in ROUTE_FILES[route][1:]:
+        for path in WEIGHTS_DIR.glob(f"{Path(file).stem}.*"):
+            shutil.copyfile(path, run.weights / path.name)
+    digests = filter(None, (file_digest(case.path) for case in cases))
+    write_scheme(scheme._replace(learned_from=tuple(sorted(digests))), run.weights)
+    run.export({network_name: network})
+    _record(run.folder, folder, (training, validation, test), curve)
+    unread = evaluate_dataset(
+        name,
+        folder,
+        run.folder / "report",
+        True,
+        False,
+        run.weights,
+        workers=run.threads,
+        cluster=None,
+    )
+    return len(jobs) - len(finished) + unread
+
+
+def _record(out: Path, folder: Path, parts: Iterable[list[Case]], curve: dict[int, float]) -> None:
+    rows = (
+        (case.path.as_posix().removeprefix(f"{folder.as_posix()}/"), case.person, part)
+        for part, cases in zip(_PARTS, parts, strict=True)
+        for case in cases
+    )
+    (out / "split.csv").write_bytes(csv_bytes(["file", "person", "split"], rows))
+    lines = (orjson.dumps({"step": step, "error_mm": error}) for step, error in curve.items())
+    (out / "finetune.jsonl").write_bytes(b"".join(line + b"\n" for line in lines))
+    say(
+        f"Validation error: {curve[0]:.2f} mm with the shipped network, "
+        f"and {min(curve.values()):.2f} mm with the tuned one"
+    )

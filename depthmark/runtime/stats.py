@@ -1,0 +1,85 @@
+"""Counts what the engine does, for the status topic and the status line."""
+
+import statistics
+import time
+from dataclasses import dataclass, field
+
+from depthmark.face import Result
+from depthmark.streaming.outputs.base import About
+from depthmark.streaming.status import SourceStatus, Status
+from depthmark.streaming.wire import Delivery
+
+_NO_FRAMES_AFTER_S = 1.0
+_STATES = ("tracking", "no face", "no frames")
+
+
+@dataclass
+class _Counts:
+    last_frame: tuple[int, int] | None = None  # its index and timestamp
+    seen_at_s: float = 0.0
+    reported_at_s: float = 0.0  # when the last frame of the previous status came
+    faces: int = 0
+    dropped: int = 0
+    unrecorded: int = 0
+    fps: float = 0.0
+    latency_ms: float = 0.0
+    latencies_ms: list[float] = field(default_factory=list)
+
+
+class Meter:
+    def __init__(self, run_id: str, about: About) -> None:
+        self.rejected = 0
+        self.sources: dict[str, _Counts] = {}
+        self._run_id, self._about = run_id, about._asdict()
+
+    def is_repeat(self, delivery: Delivery) -> bool:
+        """A capture that is restarted or reconnected sends its last frame again."""
+        frame = delivery.frame
+        counts = self.sources.get(frame.source)
+        return counts is not None and counts.last_frame == (frame.index, frame.timestamp_ns)
+
+    def count(self, delivery: Delivery, result: Result) -> None:
+        counts = self.sources.get(result.source) or self.sources.setdefault(
+            result.source, _Counts()
+        )
+        if delivery.live and counts.last_frame:
+            counts.dropped += max(result.frame_index - counts.last_frame[0] - 1, 0)
+        now_s = time.monotonic()
+        if now_s - counts.seen_at_s > _NO_FRAMES_AFTER_S:
+            counts.reported_at_s = now_s  # a rate is measured between frames, so start anew
+        else:
+            counts.latencies_ms.append((time.time_ns() - delivery.captured_ns) / 1e6)
+        counts.last_frame, counts.seen_at_s = (result.frame_index, result.timestamp_ns), now_s
+        counts.faces, counts.unrecorded = len(result.faces), delivery.unrecorded
+
+    def status(self, disconnects: int) -> Status:
+        sources = {name: _summarise(counts) for name, counts in self.sources.items()}
+        state = min((s.state for s in sources.values()), key=_STATES.index, default="no frames")
+        return Status(
+            self._run_id, time.time_ns(), state, self.rejected, disconnects, sources, self._about
+        )
+
+
+def _summarise(counts: _Counts) -> SourceStatus:
+    if counts.latencies_ms:
+        counts.fps = len(counts.latencies_ms) / max(counts.seen_at_s - counts.reported_at_s, 1e-6)
+        counts.latency_ms = statistics.median(counts.latencies_ms)
+        counts.reported_at_s, counts.latencies_ms = counts.seen_at_s, []
+    if time.monotonic() - counts.seen_at_s > _NO_FRAMES_AFTER_S:
+        return SourceStatus("no frames", 0.0, 0.0, 0, counts.dropped, counts.unrecorded)
+    state = "tracking" if counts.faces else "no face"
+    return SourceStatus(
+        state, counts.fps, counts.latency_ms, counts.faces, counts.dropped, counts.unrecorded
+    )
+
+
+def status_line(status: Status) -> str:
+    parts = []
+    for name, source in status.sources.items():
+        text = f"{source.fps:.1f} fps, latency {source.latency_ms:.1f} ms, faces {source.faces}"
+        text = "no frames" if source.state == "no frames" else text
+        text += f", dropped {source.dropped}"
+        text += f", unrecorded {source.unrecorded}" if source.unrecorded else ""
+        parts.append(f"{name if name.isprintable() else ascii(name)}: {text}")
+    parts += [f"rejected {status.rejected}"] if status.rejected else []
+    return " | ".join(parts) or "no frames"

@@ -1,0 +1,68 @@
+"""`depthmark scan`."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from depthmark.jobs import Batch, Job, run_batch
+from depthmark.models.weight_files import route_folders, weights_hash
+from depthmark.scans import outputs
+from depthmark.scans.landmarks import Scan, landmark_file
+from depthmark.scans.surface import READERS, format_of
+from depthmark.utils.files import check_free
+from depthmark.utils.text import printable
+
+_SUFFIXES = (".json", ".csv", ".mrk.json", ".png")
+_HEADER_BYTES = 512
+
+
+def scans_in(folder: Path) -> list[Path]:
+    files = (p for p in folder.rglob("[!.]*") if format_of(p) in READERS and p.is_file())
+    return sorted(files)
+
+
+def _hash(weights: Path | None) -> str:
+    return weights_hash(route_folders(weights, "depth"))
+
+
+def _described(scan: Scan, name: str, digest: str) -> dict[str, Any]:
+    return outputs.scan_map(scan) | {"file": printable(name), "weights": digest}
+
+
+def scan_as_json(path: Path, weights: Path | None) -> bytes:
+    scan, _ = landmark_file(path, weights)
+    return outputs.as_json(_described(scan, path.name, _hash(weights)))
+
+
+def _work(
+    weights: Path | None, digest: str, path: Path, name: str
+) -> Iterator[tuple[str, Iterable[bytes]]]:
+    scan, surface = landmark_file(path, weights)
+    with path.open("rb") as file:
+        markups = outputs.as_markups(scan, file.read(_HEADER_BYTES))
+    described = outputs.as_json(_described(scan, name, digest))
+    contents = (described, outputs.as_csv(scan), markups, outputs.as_preview(scan, surface))
+    return ((suffix, [content]) for suffix, content in zip(_SUFFIXES, contents, strict=True))
+
+
+def scan_all(
+    jobs: list[Job], out: Path, overwrite: bool, weights: Path | None, **where: Any
+) -> list[Job]:
+    digest = _hash(weights)
+    batch = Batch(partial(_work, weights, digest), _SUFFIXES, digest, out, overwrite)
+    finished = run_batch(batch, jobs, **where)
+    if finished and len(jobs) > 1:
+        scans = [orjson.loads(batch.output(job, ".json").read_bytes()) for job in finished]
+        _extend(out / "scans.csv", outputs.as_table(scans), overwrite)
+        _extend(out / "scans.tps", outputs.as_tps(scans), overwrite)
+    return finished
+
+
+def _extend(path: Path, content: bytes, overwrite: bool) -> None:
+    """A resume may add to a table, since that loses none of its lines."""
+    if path.is_file() and not set(path.read_bytes().splitlines()) <= set(content.splitlines()):
+        check_free(path, overwrite)
+    path.write_bytes(content)

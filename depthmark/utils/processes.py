@@ -1,0 +1,9 @@
+"""Lets a worker process notice that its parent has ended."""
+
+import multiprocessing
+
+
+def await_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()

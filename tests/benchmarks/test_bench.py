@@ -1,0 +1,51 @@
+"""The bench's parts, cut short. These check what is timed, and never how fast it is."""
+
+import json
+
+import pytest
+from helpers import run
+
+from depthmark import Tracker
+from depthmark.benchmarks.speed import crowds, files
+from depthmark.benchmarks.speed.tracker import bench_frames
+from depthmark.config import Settings
+
+
+@pytest.fixture(scope="module")
+def clip():
+    return bench_frames("demo")[:4]
+
+
+def test_memory_is_that_of_the_real_processes():
+    done = run("bench", "memory", "--soak-frames", 1000)
+    assert done.returncode == 0, done.stderr
+    memory = json.loads(done.stdout)["memory"]
+    assert memory["engine_mb_after_frames"]["1000"] > memory["capture_mb_after_frames"]["1000"] > 10
+
+
+@pytest.mark.parametrize("mode", ["depth", "color"])
+def test_a_crowd_has_as_many_faces_as_its_name_says(clip, mode):
+    for faces in (1, 4, 10):
+        frame = crowds._crowd(clip[0], (1280, 720), faces)
+        assert len(Tracker(mode, max_faces=12).process(frame).faces) == faces
+    assert not Tracker(mode).process(crowds.faceless(clip[0])).faces
+
+
+def test_each_kind_of_file_is_tracked_whole(clip, monkeypatch):
+    track_files, faces = files.track_files, []
+
+    def counting(paths, settings, *more):
+        track_files(paths, settings, *more)
+        lines = settings.out[0].read_text().splitlines()
+        faces.append([len(json.loads(line)["faces"]) for line in lines])
+
+    monkeypatch.setattr(files, "_LENGTHS", (2, 3))
+    monkeypatch.setattr(files, "track_files", counting)
+    assert len(files.files(clip, Settings())) == 5
+    assert faces == [[1] * 2, [1] * 3] * 5
+
+
+def test_each_output_is_timed_for_one_face_and_ten(clip, monkeypatch):
+    monkeypatch.setattr(files, "_RESULTS", 3)
+    figures = files.outputs(clip, Settings())
+    assert set(figures["1 faces"]) == set(figures["10 faces"]) > {"csv", "vmc", "overlay"}
