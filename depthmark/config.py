@@ -9,7 +9,7 @@ import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from depthmark.defaults import DEFAULT_FRAMES, DEFAULT_PUBLISH
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 
 MAX_FACES = 32
 MAX_SOURCES = 64  # beyond this, the one that has been silent longest is forgotten
@@ -55,7 +55,7 @@ class Settings(BaseModel):
     wait_for_subscriber: bool = False
     hang_timeout_s: float = Field(1.5, ge=0.5)
 
-    def about_files(self) -> dict[str, Any]:
+    def source_overrides(self) -> dict[str, Any]:
         """What the user says that a file or a webcam does not."""
         return {name: getattr(self, name) for name in ("depth_scale", "intrinsics", "mirrored")}
 
@@ -82,7 +82,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     flags = {name: value for name, value in flags.items() if value not in (None, (), [])}
     from_file = {}
     if config is not None:
-        with blaming(config, yaml.YAMLError, RecursionError, as_="not valid YAML"):
+        with error_context(config, yaml.YAMLError, RecursionError, description="not valid YAML"):
             from_file = _read_yaml(config)
             make_settings(**from_file)
     if "camera" in flags or "replay" in flags:  # a source on the command line replaces the file's

@@ -9,8 +9,10 @@ class DepthmarkError(ValueError):
 
 
 @contextmanager
-def blaming(subject: object, *causes: type[Exception], as_: str = "") -> Iterator[None]:
-    """Put `subject` in front of our own errors, the system's, and `causes` described `as_`."""
+def error_context(
+    subject: object, *causes: type[Exception], description: str = ""
+) -> Iterator[None]:
+    """Put `subject` in front of our own errors and the system's, and `description` on `causes`."""
     try:
         yield
     except DepthmarkError as error:
@@ -19,7 +21,7 @@ def blaming(subject: object, *causes: type[Exception], as_: str = "") -> Iterato
         raise DepthmarkError(f"{subject}: {error.strerror or error}") from error
     except causes as error:
         detail = " ".join(str(error).split())[:300] or type(error).__name__
-        raise DepthmarkError(f"{subject}: {as_} ({detail})") from error
+        raise DepthmarkError(f"{subject}: {description} ({detail})") from error
 
 
 def how_to_install(extra: str) -> str:
@@ -28,7 +30,7 @@ def how_to_install(extra: str) -> str:
 
 
 @contextmanager
-def needing(extra: str, purpose: str) -> Iterator[None]:
+def requires_extra(extra: str, purpose: str) -> Iterator[None]:
     """Around the imports that only an extra brings."""
     try:
         yield

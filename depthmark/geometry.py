@@ -22,12 +22,16 @@ def rotation_from_angles(yaw_deg: float, pitch_deg: float, roll_deg: float) -> n
 
 
 # From the axes of an image that np.rot90 turned so many times, back to the camera's.
-QUARTER_TURNS = [rotation_from_angles(0, 0, 90 * turns).round() for turns in range(4)]
+QUARTER_TURNS = [
+    rotation_from_angles(0, 0, 90 * quarter_turns).round() for quarter_turns in range(4)
+]
 
 
-def turned_pixel(x_px: Any, y_px: Any, shape: tuple[int, ...], turns: int) -> tuple[Any, Any]:
+def turned_pixel(
+    x_px: Any, y_px: Any, shape: tuple[int, ...], quarter_turns: int
+) -> tuple[Any, Any]:
     """Where np.rot90 takes a pixel of an image of `shape`."""
-    for turn in range(turns % 4):
+    for turn in range(quarter_turns % 4):
         x_px, y_px = y_px, shape[1 - turn % 2] - 1 - x_px
     return x_px, y_px
 
@@ -56,6 +60,6 @@ def pinhole(fx: float, fy: float, cx: float, cy: float) -> np.ndarray:
     return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
 
 
-def intrinsics(focal_px: float, centre_x_px: float, centre_y_px: float) -> np.ndarray:
+def square_pinhole(focal_px: float, centre_x_px: float, centre_y_px: float) -> np.ndarray:
     """With square pixels."""
     return pinhole(focal_px, focal_px, centre_x_px, centre_y_px)

@@ -17,8 +17,8 @@ import orjson
 from tqdm import tqdm
 
 from depthmark._version import __version__
-from depthmark.errors import DepthmarkError, blaming, needing
-from depthmark.utils.console import say
+from depthmark.errors import DepthmarkError, error_context, requires_extra
+from depthmark.utils.console import echo
 from depthmark.utils.files import check_free
 from depthmark.utils.processes import await_parent
 from depthmark.utils.text import one_line
@@ -35,7 +35,15 @@ Work = Callable[..., Iterable[tuple[str, Iterable[bytes]]]]
 class Job:
     path: Path
     name: str  # below the folder that all the inputs share
-    given: tuple[np.ndarray, ...] = field(default=(), compare=False)  # such as its labels
+    extra_inputs: tuple[np.ndarray, ...] = field(default=(), compare=False)  # such as its labels
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    """Where jobs run: in processes on this computer, or on a Dask cluster."""
+
+    workers: int | None = None  # one for each core if None
+    cluster: str | None = None  # the scheduler's address
 
 
 def plan(
@@ -46,13 +54,13 @@ def plan(
     found = [each for path in arguments for each in (expand(path) if path.is_dir() else [path])]
     if not found:
         raise DepthmarkError(f"there is nothing to work on in {', '.join(map(str, arguments))}")
-    with blaming("the inputs", ValueError, as_="they must be on one drive"):
+    with error_context("the inputs", ValueError, description="they must be on one drive"):
         root = os.path.commonpath([*arguments, *(path.parent for path in found)])
     return [Job(path, path.relative_to(root).as_posix()) for path in found]
 
 
 @dataclass(frozen=True)
-class Batch:
+class JobSpec:
     """`recipe` is all besides the input that decides an output: the weights and the settings."""
 
     work: Work
@@ -68,9 +76,9 @@ class Batch:
         """False if it had been done already."""
         record = self.out / RECORDS / (job.name + self.suffixes[0])
         outputs = [self.output(job, suffix) for suffix in self.suffixes]
-        with blaming(job.path):
-            given = "".join(array.tobytes().hex() for array in job.given)
-            key = _digest([job.path], f"{__version__} {self.recipe}{given}")
+        with error_context(job.path):
+            extra_inputs = "".join(array.tobytes().hex() for array in job.extra_inputs)
+            key = _digest([job.path], f"{__version__} {self.recipe}{extra_inputs}")
         earlier = _read_record(record)
         if earlier == {"key": key, "outputs": _digest_if_there(outputs)}:
             return False
@@ -79,7 +87,7 @@ class Batch:
                 check_free(path, self.overwrite)
         unfinished = []
         try:
-            for suffix, pieces in self.work(job.path, job.name, *job.given):
+            for suffix, pieces in self.work(job.path, job.name, *job.extra_inputs):
                 unfinished.append(record.with_name(f"{record.name}{suffix}.part"))
                 _write(unfinished[-1], pieces)
             _write(record, [orjson.dumps({"key": key, "outputs": "unfinished"})])
@@ -121,11 +129,11 @@ def _digest_if_there(outputs: list[Path]) -> str:
     return _digest(outputs) if all(path.is_file() for path in outputs) else "missing"
 
 
-def run_batch(batch: Batch, jobs: list[Job], workers: int | None, cluster: str | None) -> list[Job]:
+def run_batch(batch: JobSpec, jobs: list[Job], parallelism: Parallelism) -> list[Job]:
     """Those that have their outputs. Each of the others is reported."""
     jobs, finished, skipped = list(dict.fromkeys(jobs)), [], 0
     progress = tqdm(total=len(jobs), unit="file", disable=None)
-    for job, outcome in _outcomes(batch, jobs, workers, cluster):
+    for job, outcome in _outcomes(batch, jobs, parallelism):
         progress.update()
         if isinstance(outcome, str):
             progress.write(f"depthmark: error: {one_line(outcome)}", sys.stderr)
@@ -133,13 +141,13 @@ def run_batch(batch: Batch, jobs: list[Job], workers: int | None, cluster: str |
             finished.append(job)
             skipped += not outcome
     progress.close()
-    say(
+    echo(
         f"{len(finished) - skipped} done, {skipped} done before, {len(jobs) - len(finished)} failed"
     )
     return finished
 
 
-def _attempt(batch: Batch, job: Job) -> bool | str:
+def _attempt(batch: JobSpec, job: Job) -> bool | str:
     """What `Batch.run` gives, or else why it failed."""
     try:
         return batch.run(job)
@@ -150,8 +158,9 @@ def _attempt(batch: Batch, job: Job) -> bool | str:
 
 
 def _outcomes(
-    batch: Batch, jobs: list[Job], workers: int | None, cluster: str | None
+    batch: JobSpec, jobs: list[Job], parallelism: Parallelism
 ) -> Iterator[tuple[Job, bool | str]]:
+    workers, cluster = parallelism.workers, parallelism.cluster
     if not cluster and 1 in (len(jobs), workers):
         yield from ((job, _attempt(batch, job)) for job in jobs)
         return
@@ -191,9 +200,9 @@ def _processes(count: int) -> Iterator[Executor]:
 
 @contextmanager
 def _cluster(address: str) -> Iterator[Executor]:
-    with needing("cluster", "--cluster"):
+    with requires_extra("cluster", "--cluster"):
         from distributed import Client
-    with blaming(address, ValueError, as_="not a Dask scheduler's address"):
+    with error_context(address, ValueError, description="not a Dask scheduler's address"):
         client = Client(address, timeout=_CLUSTER_TIMEOUT_S)
     with client:
         yield client.get_executor(pure=False)

@@ -18,12 +18,12 @@ from depthmark.runtime.track import make_tracker
 from depthmark.utils.console import reporting_errors, start_logging
 
 
-def open_software_camera(control, serial, vitals):
+def open_software_camera(control, serial, state):
     from software_camera import Port
 
     from depthmark.capture.realsense.camera import RealSenseCamera
 
-    return RealSenseCamera(serial, wait=vitals.restarts > 0, devices=Port(control, serial).devices)
+    return RealSenseCamera(serial, wait=state.restarts > 0, devices=Port(control, serial).devices)
 
 
 def slow_tracker(engine_s, warm_up_s, settings, **run):

@@ -8,11 +8,11 @@ import numpy as np
 import pyrealsense2 as rs
 from helpers import DEMO
 
-from depthmark.geometry import intrinsics, rigid_transform, rotation_from_angles
+from depthmark.geometry import rigid_transform, rotation_from_angles, square_pinhole
 
 DEPTH_SIZE, COLOR_SIZE = (424, 240), (640, 360)
 UNIT_M = 0.0001  # the D405's, so that a unit taken for granted shows
-COLOR_K = intrinsics(480, 330, 170)
+COLOR_K = square_pinhole(480, 330, 170)
 DISTORTION = [0.1, -0.2, 0.002, -0.001, 0.05]
 DEPTH_TO_COLOR = rigid_transform(rotation_from_angles(4, -2, 3), [30, -4, 2])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.utils.text import printable
 
@@ -62,7 +62,7 @@ class FileSource(Source):
 
     def _frames(self) -> Generator[Frame, None, None]:
         starts_ns: dict[str, int] = {}
-        with blaming(self._path), closing(self._read(self._path)) as records:
+        with error_context(self._path), closing(self._read(self._path)) as records:
             for index, fields in enumerate(records):
                 defaults: Fields = {"source": self.name, "index": index}
                 frame = self._make_frame(defaults | fields)

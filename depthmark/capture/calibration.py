@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from depthmark.capture.base import Fields
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.geometry import pinhole
 
 _MAX_BYTES = 1_000_000
@@ -32,14 +32,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _number(values: dict[str, Any], key: str) -> float:
-    with blaming(key, ValueError, TypeError, as_="it must be a number"):
+    with error_context(key, ValueError, TypeError, description="it must be a number"):
         return float(values[key])
 
 
 def read_calibration(path: Path, frame_shape: tuple[int, ...]) -> Fields:
     """`K` for frames of that shape, and `depth_scale` if the file gives one."""
     faults = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
-    with blaming(path, *faults, as_="not an Open3D or RealSense intrinsics file"):
+    with error_context(path, *faults, description="not an Open3D or RealSense intrinsics file"):
         values = read_json(path)
         height, width = frame_shape[:2]
         # The RealSense Viewer exports one "rectified.N." entry for each resolution.

@@ -8,7 +8,7 @@ from depthmark.capture.base import POLL_S, Source
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 
 _LONGEST_PAUSE_NS = 5 * 10**9  # a longer step, or one backwards, is a clock that jumped
-_MOST_CATCH_UP_S = 0.25
+_MAX_CATCH_UP_S = 0.25
 
 
 class Playback(Source):
@@ -33,7 +33,7 @@ class Playback(Source):
                 assert frame.timestamp_ns is not None
                 step_ns = 0 if last_ns is None else frame.timestamp_ns - last_ns
                 step_ns = step_ns if 0 <= step_ns <= _LONGEST_PAUSE_NS else DEFAULT_PERIOD_NS
-                earliest_s = time.monotonic() - (0 if last_ns is None else _MOST_CATCH_UP_S)
+                earliest_s = time.monotonic() - (0 if last_ns is None else _MAX_CATCH_UP_S)
                 due_s, last_ns = max(due_s + step_ns / 1e9, earliest_s), frame.timestamp_ns
                 while (wait_s := due_s - time.monotonic()) > POLL_S:
                     time.sleep(POLL_S)

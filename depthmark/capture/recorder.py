@@ -21,8 +21,8 @@ from depthmark.frame import FIELD_NDIM, Frame
 log = logging.getLogger(__name__)
 
 _CHUNK_S = 0.25
-_MOST_UNSAVED_S = 0.9  # so that a kill loses under a second
-_MOST_WAITING_BYTES = 2**27  # a file can give frames far faster than any camera
+_MAX_UNSAVED_S = 0.9  # so that a kill loses under a second
+_MAX_WAITING_BYTES = 2**27  # a file can give frames far faster than any camera
 _WARN_EVERY_S = 5.0
 
 
@@ -33,7 +33,7 @@ def _layout(frame: Frame) -> tuple[object, ...]:
     return frame.source, *shapes
 
 
-class Tally(Protocol):
+class RecorderCounters(Protocol):
     saved: int
     unrecorded: int
 
@@ -41,8 +41,8 @@ class Tally(Protocol):
 class Recorder:
     """Adds to a folder that `new_recording` has claimed."""
 
-    def __init__(self, folder: Path, tally: Tally) -> None:
-        self._folder, self._tally = folder, tally
+    def __init__(self, folder: Path, counters: RecorderCounters) -> None:
+        self._folder, self._tally = folder, counters
         self._next_chunk: dict[str, tuple[Path, int]] = {}
         self._waiting: list[Frame] = []
         self._waiting_bytes = 0
@@ -57,12 +57,12 @@ class Recorder:
     def wait_for_room(self) -> bool:
         """For a source that can wait. False if there is still none after `POLL_S`."""
         with self._changed:
-            return self._changed.wait_for(lambda: self._has_room(_MOST_UNSAVED_S / 2), POLL_S)
+            return self._changed.wait_for(lambda: self._has_room(_MAX_UNSAVED_S / 2), POLL_S)
 
     def add(self, frame: Frame) -> None:
         """Never waits: if the disk is behind, the frame is counted as lost."""
         with self._changed:
-            if not self._has_room(_MOST_UNSAVED_S):
+            if not self._has_room(_MAX_UNSAVED_S):
                 self._lose(1, "the disk cannot keep up")
                 return
             if not self._waiting:
@@ -70,7 +70,7 @@ class Recorder:
             self._waiting.append(frame)
             images = (frame.depth, frame.color, frame.infrared)
             self._waiting_bytes += sum(image.nbytes for image in images if image is not None)
-            if len(self._waiting) == 1 or self._waiting_bytes >= _MOST_WAITING_BYTES:
+            if len(self._waiting) == 1 or self._waiting_bytes >= _MAX_WAITING_BYTES:
                 self._changed.notify_all()
 
     def close(self) -> None:
@@ -82,7 +82,7 @@ class Recorder:
     def _has_room(self, unsaved_s: float) -> bool:
         oldest_s = self._writing_since_s
         in_time = oldest_s is None or time.monotonic() - oldest_s < unsaved_s
-        return in_time and self._waiting_bytes < _MOST_WAITING_BYTES
+        return in_time and self._waiting_bytes < _MAX_WAITING_BYTES
 
     def _lose(self, frames: int, cause: str) -> None:
         with self._changed:
@@ -110,7 +110,7 @@ class Recorder:
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._waiting or self._closing)
             self._changed.wait_for(
-                lambda: self._closing or self._waiting_bytes >= _MOST_WAITING_BYTES,
+                lambda: self._closing or self._waiting_bytes >= _MAX_WAITING_BYTES,
                 self._waiting_since_s + _CHUNK_S - time.monotonic(),
             )
             frames, self._waiting, self._waiting_bytes = self._waiting, [], 0

@@ -15,7 +15,7 @@ from pathlib import Path
 from depthmark.capture.base import Fields
 from depthmark.capture.calibration import read_json
 from depthmark.capture.readers.npz import RECORDING_FORMAT, check_format, read_npz
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 
 MANIFEST = "recording.json"
 _SOURCE_FILE = "source.txt"
@@ -29,7 +29,7 @@ def open_private(path: Path | str, flags: int) -> int:
 @contextmanager
 def new_recording(folder: Path) -> Iterator[None]:
     """Claim an empty folder. The claim is lifted if nothing gets recorded."""
-    with blaming(folder):
+    with error_context(folder):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise DepthmarkError(
@@ -69,7 +69,9 @@ def read_recording(folder: Path) -> Generator[Fields, None, None]:
     if not (folder / MANIFEST).exists():
         yield from _read_camera(folder)
         return
-    with blaming(MANIFEST, ValueError, KeyError, TypeError, RecursionError, as_="it is damaged"):
+    with error_context(
+        MANIFEST, ValueError, KeyError, TypeError, RecursionError, description="it is damaged"
+    ):
         version = read_json(folder / MANIFEST)["depthmark_format"]
     check_format(version)
     cameras = [_read_camera(camera) for camera in sorted(folder.glob("camera-*")) if chunks(camera)]
@@ -79,6 +81,6 @@ def read_recording(folder: Path) -> Generator[Fields, None, None]:
 def _read_camera(folder: Path) -> Iterator[Fields]:
     source = (folder / _SOURCE_FILE).read_text(encoding="utf-8", errors="replace")
     for chunk in chunks(folder):
-        with blaming(f"{folder.name}/{chunk.name}"):
+        with error_context(f"{folder.name}/{chunk.name}"):
             for fields in read_npz(chunk):
                 yield fields | {"source": source}

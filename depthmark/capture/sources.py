@@ -18,7 +18,7 @@ from depthmark.capture.realsense.file import read_realsense_file
 from depthmark.capture.recording import is_recording, read_recording
 from depthmark.capture.webcam import Webcam
 from depthmark.defaults import DEMO_CLIP
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import IMAGE_FIELDS, Frame
 from depthmark.geometry import pinhole
 
@@ -61,7 +61,7 @@ def open_source(
     if isinstance(source, str) and is_camera("webcam", source):
         return Webcam(source, profile, frame_maker(depth_scale, intrinsics, mirrored))
     path = DEMO_CLIP if source == "demo" else Path(source).expanduser()
-    with blaming(path):
+    with error_context(path):
         read = _reader(path)
         if intrinsics is None and read is read_png_folder:
             intrinsics = _intrinsics_file(path)

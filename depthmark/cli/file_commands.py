@@ -40,11 +40,11 @@ def track(
 
     settings = o.settings_from(context)
     if out_dir and not (settings.out or settings.send or settings.overlay):
-        from depthmark.jobs import plan, run_batch
+        from depthmark.jobs import Parallelism, plan, run_batch
 
         jobs = plan(list(map(Path, files)), inputs_in)
         batch = track_batch(settings, out_dir.absolute(), f".{format_ or 'jsonl'}", overwrite)
-        raise _exit(jobs, run_batch(batch, jobs, workers, cluster))
+        raise _exit(jobs, run_batch(batch, jobs, Parallelism(workers, cluster)))
     if out_dir or workers or cluster or format_:
         raise DepthmarkError(
             "--workers, --cluster and --format need --out-dir, which replaces the other outputs"
@@ -61,13 +61,13 @@ def scan(
     weights: o.Weights = None,
 ) -> None:
     """Put the landmarks on 3D scans."""
-    from depthmark.jobs import plan
+    from depthmark.jobs import Parallelism, plan
     from depthmark.scans.batch import scan_all, scan_as_json, scans_in
 
     jobs, weights = plan(paths, scans_in), weights and weights.absolute()
     if out:
-        where = {"workers": workers, "cluster": cluster}
-        raise _exit(jobs, scan_all(jobs, out.absolute(), overwrite, weights, **where))
+        parallelism = Parallelism(workers, cluster)
+        raise _exit(jobs, scan_all(jobs, out.absolute(), overwrite, weights, parallelism))
     if len(jobs) > 1 or cluster:
         raise DepthmarkError("several scans, and --cluster, need --out DIR")
     sys.stdout.buffer.write(scan_as_json(jobs[0].path, weights))

@@ -58,11 +58,11 @@ def capture(
     config: o.Config = None,
 ) -> None:
     """Send frames to a `depthmark engine`."""
-    from depthmark.runtime.live import Destination, openers, run_captures
+    from depthmark.runtime.live import CaptureTarget, openers, run_captures
 
     settings = o.settings_from(context)
-    destination = Destination(endpoint=settings.frames, keys=settings.keys)
-    run_captures(settings, openers(settings), destination, [])
+    target = CaptureTarget(endpoint=settings.frames, keys=settings.keys)
+    run_captures(settings, openers(settings), target, [])
 
 
 def engine(
@@ -103,11 +103,11 @@ def record(
     config: o.Config = None,
 ) -> None:
     """Record frames without tracking them."""
-    from depthmark.runtime.live import Destination, openers, run_captures
+    from depthmark.runtime.live import CaptureTarget, openers, run_captures
 
     settings = o.settings_from(context)
-    destination = Destination() if duration_s is None else Destination(duration_s=duration_s)
-    run_captures(settings, openers(settings, paced=False), destination, [])
+    target = CaptureTarget() if duration_s is None else CaptureTarget(duration_s=duration_s)
+    run_captures(settings, openers(settings, paced=False), target, [])
 
 
 def subscribe(

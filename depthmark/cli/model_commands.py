@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Context, Option
 
 from depthmark.cli import options as o
-from depthmark.errors import DepthmarkError, needing
+from depthmark.errors import DepthmarkError, requires_extra
 from depthmark.utils.console import BAD_INPUT
 
 
@@ -32,7 +32,7 @@ def train(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Train the depth networks on rendered heads, the colour route on 300-W, or your own points."""
-    with needing("train", "training"):
+    with requires_extra("train", "training"):
         from depthmark.finetune.run import run_finetune
         from depthmark.training.color.train import train_color
         from depthmark.training.depth.train import FULL_SIZE, train_depth
@@ -60,7 +60,7 @@ def train(
 
 def evaluate(
     context: Context,
-    name: Annotated[str, Argument(help="A data set (docs/datasets.md), or a yardstick.")],
+    name: Annotated[str, Argument(help="A data set (docs/datasets.md), or a benchmark.")],
     folder: Annotated[Path, Argument(metavar="DIR", help="The data set, or the head model.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="For a data set's report.")] = None,
     with_images: Annotated[bool, Option("--with-images", help="Show the worst faces.")] = False,
@@ -83,32 +83,35 @@ def evaluate(
     layers: Annotated[str | None, Option(help="Gao: depths to compare, 1,3,6,12.")] = None,
     steps: Annotated[int | None, Option(min=1, help="Gao: for each network, 1500.")] = None,
 ) -> None:
-    """Write a report on a data set, or print a yardstick's figures as JSON."""
+    """Write a report on a data set, or print a benchmark's figures as JSON."""
     from depthmark.benchmarks.accuracy.run import NAMES, evaluate
     from depthmark.datasets.registry import DATASETS, dataset_name
     from depthmark.evaluation.baselines.run import OPTIONS, run_baseline
     from depthmark.evaluation.run import evaluate_dataset
+    from depthmark.jobs import Parallelism
     from depthmark.utils.files import print_figures
 
-    dataset, where = dataset_name(name), {"workers": workers, "cluster": cluster}
+    dataset, parallelism = dataset_name(name), Parallelism(workers, cluster)
     options = {key: value for key, value in context.params.items() if key in OPTIONS and value}
     if baseline or options:
         if not (baseline and out) or weights or with_images:
             raise DepthmarkError(
                 "a paper's recipe needs --baseline and --out, and no --weights or --with-images"
             )
-        run_baseline(baseline, dataset or name, folder, out.absolute(), overwrite, options, **where)
+        run_baseline(
+            baseline, dataset or name, folder, out.absolute(), overwrite, options, parallelism
+        )
         return
     if dataset and out:
         weights = weights and weights.absolute()
         failed = evaluate_dataset(
-            dataset, folder, out.absolute(), overwrite, with_images, weights, **where
+            dataset, folder, out.absolute(), overwrite, with_images, weights, parallelism
         )
         raise SystemExit(BAD_INPUT if failed else 0)
     if out or name not in NAMES:
         raise DepthmarkError(
             f"give a data set and --out ({', '.join(DATASETS)}), "
-            f"or a yardstick without it ({', '.join(NAMES)})"
+            f"or a benchmark without it ({', '.join(NAMES)})"
         )
     print_figures(evaluate(name, folder, backgrounds, weights))
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from depthmark.datasets.base import Case, Dataset, files, numbers, read_text, require
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.datasets.base import Dataset, Sample, files, numbers, read_text, require
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import MAX_SIDE_PX, Frame
 
 ANGLES = ("pitch", "yaw", "roll")
@@ -17,7 +17,7 @@ _YAW_BANDS_DEG = 30
 def read_frame(path: Path) -> Frame:
     """Depth is stored in runs: a count of empty pixels, a count of readings, and those."""
     K = read_text(path.with_name("depth.cal"), lambda text: numbers(text.split()[:9], 3, 3))
-    with blaming(path, ValueError, struct.error, as_="it is cut off or damaged"):
+    with error_context(path, ValueError, struct.error, description="it is cut off or damaged"):
         data = path.read_bytes()
         width, height = _PAIR.unpack_from(data)
         if max(width, height) > MAX_SIDE_PX:
@@ -42,13 +42,13 @@ def angles_deg(rotation: np.ndarray) -> np.ndarray:
 
 
 def biwi(folder: Path) -> Dataset:
-    cases = []
+    samples = []
     for pose in files(folder, "frame_*_pose.txt"):
         rotation = read_text(pose, lambda text: numbers(text.split(), 4, 3))[:3]
         band = int(abs(angles_deg(rotation)[1]) // _YAW_BANDS_DEG) * _YAW_BANDS_DEG
         groups = {"pose": f"yaw {band}-{band + _YAW_BANDS_DEG}", "sequence": pose.parent.name}
         depth = pose.with_name(pose.name.replace("pose.txt", "depth.bin"))
-        cases.append(Case(depth, {}, groups, rotation=rotation))
-    require(cases, folder, "frame_NNNNN_pose.txt files")
+        samples.append(Sample(depth, {}, groups, rotation=rotation))
+    require(samples, folder, "frame_NNNNN_pose.txt files")
     split = "Every frame as a still, from depth alone. None was trained on."
-    return Dataset("biwi", cases, split, "absolute error, degrees", (5, 10, 15, 20), 20)
+    return Dataset("biwi", samples, split, "absolute error, degrees", (5, 10, 15, 20), 20)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from depthmark.datasets.base import IBUG, Case, Dataset, labelled
+from depthmark.datasets.base import IBUG, Dataset, Sample, labelled
 from depthmark.datasets.photos import photo_case, photo_set
 from depthmark.datasets.scans import scan_set
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.names import POINT_NAMES
 
 _MAX_BYTES = 2**28
@@ -28,11 +28,11 @@ def own(folder: Path, any_scheme: bool = False) -> Dataset:
     labels: dict[str, dict[str, np.ndarray]] = {}
     people: dict[str, str] = {}
     groups: dict[str, dict[str, str]] = {}
-    with blaming(path, UnicodeError, csv.Error, as_="save it as CSV in UTF-8"):
+    with error_context(path, UnicodeError, csv.Error, description="save it as CSV in UTF-8"):
         header, rows = _read_rows(path)
         axes = "xyz" if "z" in header else "xy"
         for line, row in rows:
-            with blaming(f"line {line}"):
+            with error_context(f"line {line}"):
                 name, point = row["file"].replace("\\", "/"), _point(row["point"], any_scheme)
                 if not name:
                     raise DepthmarkError("it names no file")
@@ -49,18 +49,18 @@ def own(folder: Path, any_scheme: bool = False) -> Dataset:
         if not any(labels.values()):
             raise DepthmarkError("it has no labels")
     scheme = {} if any_scheme else _POINTS
-    cases = [
+    samples = [
         labelled(folder / name, scheme, points, groups[name], people.get(name, ""))
         for name, points in labels.items()
         if points
     ]
     split = "Every file in labels.csv."
     if axes == "xyz":
-        return scan_set("scan", cases, split)
+        return scan_set("scan", samples, split)
     if not any_scheme:
-        return photo_set(list(map(photo_case, cases)), split)
+        return photo_set(list(map(photo_case, samples)), split)
     error = "NME, % of the diagonal of the box around the labels"
-    return photo_set(list(map(_by_its_box, cases)), split)._replace(error=error)
+    return photo_set(list(map(_by_its_box, samples)), split)._replace(error=error)
 
 
 def _plain(text: str) -> str:
@@ -80,10 +80,10 @@ def _point(text: str, any_scheme: bool) -> str:
     return name if any_scheme else _POINTS[name].name
 
 
-def _by_its_box(case: Case) -> Case:
-    if not (diagonal_px := math.hypot(*np.ptp(list(case.own.values()), axis=0))):
-        raise DepthmarkError(f"{case.path}: a photo needs at least two points")
-    return case._replace(unit=diagonal_px / 100)
+def _by_its_box(sample: Sample) -> Sample:
+    if not (diagonal_px := math.hypot(*np.ptp(list(sample.native_labels.values()), axis=0))):
+        raise DepthmarkError(f"{sample.path}: a photo needs at least two points")
+    return sample._replace(unit=diagonal_px / 100)
 
 
 def _read_rows(path: Path) -> tuple[list[str], list[tuple[int, dict[str, str]]]]:
@@ -110,7 +110,7 @@ def _read_rows(path: Path) -> tuple[list[str], list[tuple[int, dict[str, str]]]]
 
 
 def _number(text: str) -> float:
-    with blaming(repr(text), ValueError, as_="not a number"):
+    with error_context(repr(text), ValueError, description="not a number"):
         if not math.isfinite(
             number := float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         ):

@@ -8,10 +8,10 @@ from PIL import Image
 from depthmark.capture.readers.image_file import IMAGE_SUFFIXES
 from depthmark.datasets.base import (
     IBUG,
-    Case,
     Dataset,
     Point,
     Published,
+    Sample,
     files,
     labelled,
     numbers,
@@ -20,7 +20,7 @@ from depthmark.datasets.base import (
     scheme,
 )
 from depthmark.datasets.w300 import photo_name, read_pts
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 
 _GAO = "Gao et al. (2019)"
 _GAO_DIFFERS = (
@@ -55,42 +55,42 @@ _SUBSETS = {
     "01_indoor": "private",
     "02_outdoor": "private",
 }
-_TURNED_SHARE, _OPEN_SHARE = 0.2, 0.1  # of the distance between the outer eye corners
+_TURNED_FRACTION, _OPEN_FRACTION = 0.2, 0.1  # of the distance between the outer eye corners
 
 
-def photo_set(cases: list[Case], split: str, *published: Published) -> Dataset:
+def photo_set(samples: list[Sample], split: str, *published: Published) -> Dataset:
     error = "NME, % of the distance between the outer eye corners"
-    return Dataset("photo", cases, split, error, (4, 5, 8, 10), 8, published)
+    return Dataset("photo", samples, split, error, (4, 5, 8, 10), 8, published)
 
 
-def photo_case(case: Case) -> Case:
+def photo_case(sample: Sample) -> Sample:
     """With its unit. Where its groups have no pose or expression, the labels show them."""
-    at = {point.ours[0]: place for point, place in case.labels.items()}
+    at = {point.ibug_indices[0]: place for point, place in sample.labels.items()}
     across = at[45] - at[36] if {36, 45} <= at.keys() else np.zeros(2)
     if not (eyes_px := float(np.linalg.norm(across))):
-        raise DepthmarkError(f"{case.path}: its labels need both outer eye corners, 36 and 45")
+        raise DepthmarkError(f"{sample.path}: its labels need both outer eye corners, 36 and 45")
     seen = {}
     if 33 in at:
         aside = abs((at[33] - (at[36] + at[45]) / 2) @ across) / eyes_px**2
-        seen["pose"] = "turned" if aside > _TURNED_SHARE else "frontal"
+        seen["pose"] = "turned" if aside > _TURNED_FRACTION else "frontal"
     if {62, 66} <= at.keys():
-        is_open = np.linalg.norm(at[62] - at[66]) > _OPEN_SHARE * eyes_px
+        is_open = np.linalg.norm(at[62] - at[66]) > _OPEN_FRACTION * eyes_px
         seen["expression"] = "mouth open" if is_open else "mouth closed"
-    return case._replace(groups=seen | case.groups, unit=eyes_px / 100)
+    return sample._replace(groups=seen | sample.groups, unit=eyes_px / 100)
 
 
 def _images(folder: Path) -> list[Path]:
     return files(folder, *(f"*{suffix}" for suffix in IMAGE_SUFFIXES))
 
 
-def _pts_cases(folder: Path, subsets: dict[str, str] = _SUBSETS) -> list[Case]:
+def _pts_cases(folder: Path, subsets: dict[str, str] = _SUBSETS) -> list[Sample]:
     """By default of the test folders alone, since the colour weights learned from the others."""
-    cases = []
+    samples = []
     for image in _images(folder):
         subset = subsets.get(image.absolute().parent.name.lower())
         if subset and (labels := image.with_suffix(".pts")).exists():
-            cases.append(photo_case(labelled(image, IBUG, read_pts(labels), {"subset": subset})))
-    return cases
+            samples.append(photo_case(labelled(image, IBUG, read_pts(labels), {"subset": subset})))
+    return samples
 
 
 def w300(folder: Path) -> Dataset:
@@ -113,18 +113,18 @@ def lfpw(folder: Path) -> Dataset:
 
 def helen(folder: Path) -> Dataset:
     published = Published(_GAO, "81.1% of photos under 8", _GAO_DIFFERS)
-    if cases := _pts_cases(folder):
+    if samples := _pts_cases(folder):
         return photo_set(
-            cases, "The test set with iBUG's 68 points, with our own detector.", published
+            samples, "The test set with iBUG's 68 points, with our own detector.", published
         )
-    cases = _helen_194_cases(folder, "test")
-    require(cases, folder, "labelled photos in a folder whose name starts with test")
+    samples = _helen_194_cases(folder, "test")
+    require(samples, folder, "labelled photos in a folder whose name starts with test")
     return photo_set(
-        cases, "The test photos with their 194 points, with our own detector.", published
+        samples, "The test photos with their 194 points, with our own detector.", published
     )
 
 
-def _helen_194_cases(folder: Path, prefix: str) -> list[Case]:
+def _helen_194_cases(folder: Path, prefix: str) -> list[Sample]:
     images = {
         p.stem: p for p in _images(folder) if p.absolute().parent.name.lower().startswith(prefix)
     }
@@ -136,11 +136,11 @@ def _helen_194_cases(folder: Path, prefix: str) -> list[Case]:
     ]
 
 
-def training_photos(folder: Path) -> list[Case]:
+def training_photos(folder: Path) -> list[Sample]:
     """Of LFPW or HELEN. They name no people, but the faces of one photo stay together."""
-    cases = _pts_cases(folder, {"trainset": "training"}) or _helen_194_cases(folder, "train")
-    require(cases, folder, "labelled photos in a trainset folder")
-    return [case._replace(person=photo_name(case.path)) for case in cases]
+    samples = _pts_cases(folder, {"trainset": "training"}) or _helen_194_cases(folder, "train")
+    require(samples, folder, "labelled photos in a trainset folder")
+    return [sample._replace(person=photo_name(sample.path)) for sample in samples]
 
 
 def _parse_helen(text: str) -> tuple[str, np.ndarray]:
@@ -159,30 +159,30 @@ def _parse_asf(text: str) -> np.ndarray:
 
 
 def imm(folder: Path) -> Dataset:
-    cases = []
+    samples = []
     for image in _images(folder):
         if (labels := image.with_suffix(".asf")).exists():
-            with blaming(image), Image.open(image) as opened:
+            with error_context(image), Image.open(image) as opened:
                 points = read_text(labels, _parse_asf) * opened.size
             groups, person = _IMM_SHOTS.get(image.stem[3:4], {}), image.stem[:2]
-            cases.append(photo_case(labelled(image, _IMM, points, groups, person)))
+            samples.append(photo_case(labelled(image, _IMM, points, groups, person)))
     return photo_set(
-        require(cases, folder, "photos with .asf files"),
+        require(samples, folder, "photos with .asf files"),
         "Every photo, with our own detector. None was trained on.",
         Published(_GAO, "81.5% of photos under 4", _GAO_DIFFERS),
     )
 
 
 def bioid(folder: Path) -> Dataset:
-    cases, images = [], {path.stem.lower(): path for path in files(folder, "bioid_*.pgm")}
+    samples, images = [], {path.stem.lower(): path for path in files(folder, "bioid_*.pgm")}
     for labels in files(folder, "bioid_*.pts"):
         points = read_pts(labels, 20)
         image = images.get(labels.stem.lower(), labels.with_suffix(".pgm"))
         pupils_px = float(np.linalg.norm(points[0] - points[1]))
-        cases.append(labelled(image, _BIOID, points, {})._replace(unit=pupils_px / 100))
+        samples.append(labelled(image, _BIOID, points, {})._replace(unit=pupils_px / 100))
     return Dataset(
         "photo",
-        require(cases, folder, "bioid_NNNN.pts files"),
+        require(samples, folder, "bioid_NNNN.pts files"),
         "Every labelled image, with our own detector. None was trained on.",
         "me17, % of the distance between the pupils",
         (4, 5, 10, 15),

@@ -6,7 +6,7 @@ import numpy as np
 import trimesh
 
 from depthmark.geometry import rotation_from_angles
-from depthmark.models.spec import LANDMARKS
+from depthmark.models.spec import NUM_LANDMARKS
 from depthmark.synthetic.expressions import random_expression
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.utils.text import csv_bytes
@@ -27,7 +27,7 @@ def write_rendered_scans(head_model: Path, folder: Path, count: int) -> None:
         shift = rng.normal(size=len(model.identity)) @ model.identity
         head = model.neutral + (shift + random_expression(rng) @ model.expression).reshape(-1, 3)
         head = head @ rotation_from_angles(*rng.normal(0, _TURN_DEG)).T @ _TO_Y_UP
-        from_centre_mm = np.linalg.norm(head - rng.normal(head[:LANDMARKS].mean(0), 6), axis=1)
+        from_centre_mm = np.linalg.norm(head - rng.normal(head[:NUM_LANDMARKS].mean(0), 6), axis=1)
         is_kept = (from_centre_mm < rng.uniform(95, 110))[model.triangles].all(axis=1)
         mesh = trimesh.Trimesh(head, model.triangles[is_kept], process=False)
         mesh.remove_unreferenced_vertices()

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 
 from depthmark.datasets.base import (
-    Case,
     Dataset,
-    Kind,
+    InputKind,
     Published,
+    Sample,
     files,
     labelled,
     numbers,
@@ -19,7 +19,7 @@ from depthmark.datasets.base import (
     require,
     scheme,
 )
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 
 _WANG = "Wang et al. (2018)"
 _TRAINED_ON_IT = "Trained on this set, with a split that is not by person, and given the face"
@@ -47,8 +47,8 @@ _TEXAS = scheme({3: 36, 4: 39, 7: 42, 8: 45, 14: 48, 15: 54, 18: 30}, {10: 31, 1
 _TEXAS_MM = np.array([0.32, -0.32, 0.32])  # of a column, a row and a grey level
 
 
-def scan_set(kind: Kind, cases: list[Case], split: str, *published: Published) -> Dataset:
-    return Dataset(kind, cases, split, "3D distance, mm", (2, 5, 10, 20), 10, published)
+def scan_set(kind: InputKind, samples: list[Sample], split: str, *published: Published) -> Dataset:
+    return Dataset(kind, samples, split, "3D distance, mm", (2, 5, 10, 20), 10, published)
 
 
 def _parse_lm3(text: str) -> dict[str, np.ndarray]:
@@ -61,31 +61,33 @@ def _parse_lm3(text: str) -> dict[str, np.ndarray]:
 
 
 def bosphorus(folder: Path) -> Dataset:
-    cases = []
+    samples = []
     for labels in files(folder, "bs*_*_*.lm3"):
         person, kind, code, *_ = labels.stem.split("_")
         if kind in _BOSPHORUS_GROUPS:
             groups = {"pose": "frontal", "occlusion": "none"}
             groups[_BOSPHORUS_GROUPS[kind]] = kind if kind.endswith("AU") else f"{kind}_{code}"
             points = read_text(labels, _parse_lm3)
-            cases.append(labelled(labels.with_suffix(".bnt"), _BOSPHORUS, points, groups, person))
+            samples.append(labelled(labels.with_suffix(".bnt"), _BOSPHORUS, points, groups, person))
     return scan_set(
         "scan",
-        require(cases, folder, ".lm3 files"),
+        require(samples, folder, ".lm3 files"),
         "Every labelled scan of a known class, profiles too. None was trained on.",
         Published(_WANG, "3.37 ± 2.72 mm", f"{_TRAINED_ON_IT}. 22 points, and no profiles."),
     )
 
 
 def bu3dfe(folder: Path) -> Dataset:
-    cases = []
+    samples = []
     for labels in files(folder, "?????_*_f3d.bnd"):
         points = read_text(labels, lambda text: numbers(text.split(), 83, 4))[:, 1:]
         groups = {"expression": labels.name[6:8], "intensity": labels.name[8:10]}
-        cases.append(labelled(labels.with_suffix(".wrl"), _BU3DFE, points, groups, labels.name[:5]))
+        samples.append(
+            labelled(labels.with_suffix(".wrl"), _BU3DFE, points, groups, labels.name[:5])
+        )
     return scan_set(
         "scan",
-        require(cases, folder, "_F3D.bnd files"),
+        require(samples, folder, "_F3D.bnd files"),
         "Every cropped (F3D) scan. None was trained on.",
         Published(_WANG, "4.03 mm; 93.2% within 10 mm", f"{_TRAINED_ON_IT}. 68 points, 500 scans."),
     )
@@ -93,7 +95,10 @@ def bu3dfe(folder: Path) -> Dataset:
 
 def texas_grid(path: Path) -> np.ndarray:
     """(rows, columns, 3) in mm, with NaN for the background."""
-    with blaming(path, ValueError, SyntaxError, as_="it is damaged"), Image.open(path) as image:
+    with (
+        error_context(path, ValueError, SyntaxError, description="it is damaged"),
+        Image.open(path) as image,
+    ):
         grey = np.asarray(image.convert("L"), float)
     rows, columns = np.indices(grey.shape)
     return np.dstack([columns, rows, np.where(grey > 0, grey, np.nan)]) * _TEXAS_MM
@@ -103,7 +108,7 @@ def texas(folder: Path) -> Dataset:
     def key(path: Path) -> tuple[str, ...]:
         return tuple(re.findall(r"\d+", path.stem)[:3])
 
-    cases, ranges = [], {key(path): path for path in files(folder, "clean_*_range.png")}
+    samples, ranges = [], {key(path): path for path in files(folder, "clean_*_range.png")}
     for labels in (path for path in files(folder, "*fiducial*") if path.is_file()):
         if key(labels) not in ranges:
             raise DepthmarkError(f"{labels}: no Clean_..._Range.png has its numbers")
@@ -112,6 +117,6 @@ def texas(folder: Path) -> Dataset:
         columns, rows = pixels.round().astype(int).clip(0, np.array(grid.shape[1::-1]) - 1).T
         points = np.c_[pixels * _TEXAS_MM[:2], grid[rows, columns, 2]]
         known = {number: point for number, point in enumerate(points) if np.isfinite(point[2])}
-        cases.append(labelled(ranges[key(labels)], _TEXAS, known, {}, key(labels)[1]))
+        samples.append(labelled(ranges[key(labels)], _TEXAS, known, {}, key(labels)[1]))
     split = "Every labelled range image. None was trained on."
-    return scan_set("texas", require(cases, folder, "Fiducial files"), split)
+    return scan_set("texas", require(samples, folder, "Fiducial files"), split)

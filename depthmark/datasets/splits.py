@@ -6,41 +6,45 @@ from pathlib import Path
 
 import numpy as np
 
-from depthmark.datasets.base import Case, Dataset, Point
+from depthmark.datasets.base import Dataset, Point, Sample
 from depthmark.errors import DepthmarkError
 from depthmark.models.scheme import Scheme, check_names
 
-USUAL_SHARES = (0.7, 0.15, 0.15)  # training, validation, test
+USUAL_FRACTIONS = (0.7, 0.15, 0.15)  # training, validation, test
 
 
-def own_names(cases: list[Case]) -> tuple[str, ...]:
+def own_names(samples: list[Sample]) -> tuple[str, ...]:
     """Numbers in their order, and other names as they first appear."""
-    names = tuple(dict.fromkeys(name for case in cases for name in case.own))
+    names = tuple(dict.fromkeys(name for sample in samples for name in sample.native_labels))
     check_names(names)
     return tuple(sorted(names, key=int)) if all(map(str.isdecimal, names)) else names
 
 
-def own_labels(case: Case, names: tuple[str, ...]) -> np.ndarray:
+def own_labels(sample: Sample, names: tuple[str, ...]) -> np.ndarray:
     """(N, 2 or 3), with NaN for a point that has no label."""
-    missing = np.nan * next(iter(case.own.values()))
-    return np.array([case.own.get(name, missing) for name in names])
+    missing = np.nan * next(iter(sample.native_labels.values()))
+    return np.array([sample.native_labels.get(name, missing) for name in names])
 
 
-def by_person(cases: list[Case], shares: tuple[float, ...] = USUAL_SHARES) -> list[list[Case]]:
+def by_person(
+    samples: list[Sample], shares: tuple[float, ...] = USUAL_FRACTIONS
+) -> list[list[Sample]]:
     """Each part has about its share of the people, and at least one. No order of files moves it."""
-    if nameless := next((case for case in cases if not case.person), None):
+    if nameless := next((sample for sample in samples if not sample.person), None):
         raise DepthmarkError(
             f"{nameless.path}: the split is by person, and its labels name none: "
             "give labels.csv a person column"
         )
-    people = sorted({case.person for case in cases}, key=lambda name: _digest(name.encode()))
+    people = sorted({sample.person for sample in samples}, key=lambda name: _digest(name.encode()))
     if len(people) < len(shares):
         raise DepthmarkError(f"a split by person needs {len(shares)} people, not {len(people)}")
     counts = [max(round(share * len(people)), 1) for share in shares[1:]]
     counts[-1] -= max(sum(counts) + 1 - len(people), 0)
     parts = np.repeat(range(len(shares)), [len(people) - sum(counts), *counts])
     part_of = dict(zip(people, parts, strict=True))
-    return [[case for case in cases if part_of[case.person] == n] for n in range(len(shares))]
+    return [
+        [sample for sample in samples if part_of[sample.person] == n] for n in range(len(shares))
+    ]
 
 
 def _digest(content: bytes) -> str:
@@ -53,26 +57,28 @@ def file_digest(path: Path) -> str:
     return ""
 
 
-def with_points(case: Case, names: tuple[str, ...]) -> Case:
+def with_points(sample: Sample, names: tuple[str, ...]) -> Sample:
     """To be scored against points that come in the order of `names`."""
     numbered = (Point((number,), own_name=name) for number, name in enumerate(names))
-    return case._replace(labels={p: case.own[p.name] for p in numbered if p.name in case.own})
+    return sample._replace(
+        labels={p: sample.native_labels[p.name] for p in numbered if p.name in sample.native_labels}
+    )
 
 
 def for_scheme(dataset: Dataset, scheme: Scheme) -> Dataset:
     """With the scheme's points, and without anyone whom it learned from."""
     known = set(scheme.learned_from)
-    seen = {c.person or c.path for c in dataset.cases if file_digest(c.path) in known}
-    unseen = [case for case in dataset.cases if (case.person or case.path) not in seen]
+    seen = {c.person or c.path for c in dataset.samples if file_digest(c.path) in known}
+    unseen = [sample for sample in dataset.samples if (sample.person or sample.path) not in seen]
     if not unseen:
         raise DepthmarkError("these weights learned from everyone in this set")
-    cases = [with_points(case, scheme.names) for case in unseen]
-    if not any(case.labels for case in cases):
+    samples = [with_points(sample, scheme.names) for sample in unseen]
+    if not any(sample.labels for sample in samples):
         raise DepthmarkError(
             f"these weights give other points than this set has, such as {scheme.names[0]!r}"
         )
     split = (
-        f"{len(cases)} of its {len(dataset.cases)} labelled files, with the fine-tuned weights' "
-        "own points. Everyone whom they learned from is left out."
+        f"{len(samples)} of its {len(dataset.samples)} labelled files, with the fine-tuned "
+        "weights' own points. Everyone whom they learned from is left out."
     )
-    return dataset._replace(cases=cases, split=split)
+    return dataset._replace(samples=samples, split=split)

@@ -9,8 +9,8 @@ import numpy as np
 
 from depthmark.capture.readers.image_file import IMAGE_SUFFIXES, read_image
 from depthmark.capture.readers.png_folder import visible_entries
-from depthmark.errors import DepthmarkError, blaming
-from depthmark.models.spec import LANDMARKS
+from depthmark.errors import DepthmarkError, error_context
+from depthmark.models.spec import NUM_LANDMARKS
 
 FOLDERS = {
     "training": ("afw", "helen/trainset", "lfpw/trainset"),
@@ -23,15 +23,15 @@ _LARGEST_BACKGROUND_PX = 640
 
 
 def images_in(folder: Path) -> list[Path]:
-    with blaming(folder):
+    with error_context(folder):
         return sorted(
             file for file in visible_entries(folder) if file.suffix.lower() in IMAGE_SUFFIXES
         )
 
 
-def read_pts(path: Path, count: int = LANDMARKS) -> np.ndarray:
+def read_pts(path: Path, count: int = NUM_LANDMARKS) -> np.ndarray:
     """(count, 2) pixels, counted from 0."""
-    with blaming(path, ValueError, as_=f"not a .pts file of {count} points"):
+    with error_context(path, ValueError, description=f"not a .pts file of {count} points"):
         inside = path.read_text(encoding="utf-8-sig").partition("{")[2].partition("}")[0]
         return np.asarray_chkfinite(inside.split(), float).reshape(count, 2) - 1
 
@@ -57,7 +57,7 @@ def is_for_validation(face: Path) -> bool:
 
 
 def backgrounds(folder: Path, held_out: bool) -> list[Path]:
-    """Up to half of the folder, and at most 100 photos, are kept for the false-face yardstick."""
+    """Up to half of the folder, and at most 100 photos, are kept for the false-face benchmark."""
     files = sorted(images_in(folder), key=lambda file: zlib.crc32(file.name.encode()))
     if len(files) < 2:
         raise DepthmarkError(f"{folder}: it needs at least two photos without faces")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depthmark.engine.color.crop import assumed_intrinsics, color_lens
-from depthmark.engine.core.camera_model import Lens
-from depthmark.engine.core.types import Depth, Image, Scene
+from depthmark.engine.color.crop import assumed_intrinsics, color_camera_model
+from depthmark.engine.core.camera_model import CameraModel
+from depthmark.engine.core.types import CameraImage, DepthImage, SensorData
 from depthmark.errors import DepthmarkError
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 
@@ -17,19 +17,19 @@ _PERIODS_NS = (10**6, 250 * 10**6)  # any other step between frames is a pause o
 _ANY_CAMERA_M = (0.04, 20.0)
 _FACES_M = (0.15, 1.9)
 _SAMPLES_PER_SIDE = 48
-_FEWEST_READINGS = 25
+_MIN_READINGS = 25
 
 
-class Moment(NamedTuple):
+class PreparedFrame(NamedTuple):
     frame_index: int
     timestamp_ns: int
     time_s: float
     elapsed_s: float  # since the frame before
-    scene: Scene
-    lens: Lens  # that pixels are reported for
+    sensors: SensorData
+    camera: CameraModel  # that pixels are reported for
 
 
-class Intake:
+class Preprocessor:
     def __init__(self, mode: str) -> None:
         self._mode = mode
         self._next_index = self._last_ns = 0
@@ -39,7 +39,7 @@ class Intake:
         self._had_depth = False
         self._known: tuple[tuple[int, ...], np.ndarray] | None = None  # a frame's size, and its K
 
-    def take(self, frame: Frame) -> Moment:
+    def prepare(self, frame: Frame) -> PreparedFrame:
         depth = None if self._mode == "color" else self._depth(frame)
         if self._mode == "color" and frame.color is None and frame.infrared is None:
             raise DepthmarkError("mode is color, but the frame has neither color nor infrared")
@@ -57,12 +57,14 @@ class Intake:
             self._start_ns = now_ns
 
         K = self._intrinsics(frame)
-        lens = color_lens(frame, K)
-        images = [] if self._mode == "depth" else self._images(frame, K, lens, depth is not None)
+        camera = color_camera_model(frame, K)
+        images = [] if self._mode == "depth" else self._images(frame, K, camera, depth is not None)
         time_s = (now_ns - self._start_ns) / 1e9
-        return Moment(index, now_ns, time_s, elapsed_ns * 1e-9, Scene(depth, images), lens)
+        return PreparedFrame(
+            index, now_ns, time_s, elapsed_ns * 1e-9, SensorData(depth, images), camera
+        )
 
-    def _depth(self, frame: Frame) -> Depth | None:
+    def _depth(self, frame: Frame) -> DepthImage | None:
         if frame.depth is None or frame.depth_scale is None or frame.K is None:
             # Once there has been depth, fusion rides out its absence.
             if self._mode == "depth" or (self._mode == "fused" and not self._had_depth):
@@ -76,7 +78,7 @@ class Intake:
             )
             if check_unit(frame.depth, frame.depth_scale, has_image):
                 self._checked_scale = frame.depth_scale
-        return Depth(frame.depth, frame.depth_scale * 1000, frame.K)
+        return DepthImage(frame.depth, frame.depth_scale * 1000, frame.K)
 
     def _intrinsics(self, frame: Frame) -> np.ndarray:
         """The frame's own, or else those of the last frame of its size, or else assumed ones."""
@@ -89,20 +91,22 @@ class Intake:
             self._known = size, assumed_intrinsics(size)
         return self._known[1]
 
-    def _images(self, frame: Frame, K: np.ndarray, lens: Lens, beside_depth: bool) -> list[Image]:
+    def _images(
+        self, frame: Frame, K: np.ndarray, camera: CameraModel, beside_depth: bool
+    ) -> list[CameraImage]:
         images = []
         if frame.color is not None:
             lag_ns = 0
             if beside_depth and None not in (frame.color_timestamp_ns, frame.timestamp_ns):
                 lag_ns = abs((frame.color_timestamp_ns or 0) - self._last_ns)
             if 2 * lag_ns <= self._period_ns:
-                images.append(Image(frame.color, lens))
+                images.append(CameraImage(frame.color, camera))
         if frame.infrared is not None and (
             frame.color is None
             or (frame.color_K is None and frame.color.shape[:2] == frame.infrared.shape)
             or (frame.color_K is not None and frame.K is not None)
         ):  # otherwise nothing says where its pixels lie in the colour image
-            images.append(Image(frame.infrared, Lens(K)))
+            images.append(CameraImage(frame.infrared, CameraModel(K)))
         return images
 
 
@@ -111,7 +115,7 @@ def check_unit(depth: np.ndarray, depth_scale: float, has_image: bool) -> bool:
     step = max(1, min(depth.shape) // _SAMPLES_PER_SIDE)
     readings = depth[::step, ::step]
     readings = np.sort(readings[(readings > 0) & np.isfinite(readings)])
-    if len(readings) < _FEWEST_READINGS:
+    if len(readings) < _MIN_READINGS:
         return False
     stray = len(readings) // 100
     near_m, far_m = (float(readings[i]) * depth_scale for i in (stray, -1 - stray))

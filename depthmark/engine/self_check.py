@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from depthmark.defaults import DEMO_CLIP, DEMO_DISTANCE_MM
-from depthmark.engine.core.batching import Load, finish, together
-from depthmark.engine.preprocess import Intake
-from depthmark.engine.tracking.estimator import Observer
-from depthmark.engine.tracking.tracks import Tracks
+from depthmark.engine.core.batching import Load, gather, run
+from depthmark.engine.preprocess import Preprocessor
+from depthmark.engine.tracking.estimator import FaceEstimator
+from depthmark.engine.tracking.tracks import TrackManager
 from depthmark.frame import Frame
 
 _EVERY_FRAMES = 4
@@ -28,10 +28,13 @@ def _demo_frames() -> list[Frame]:
 
 def demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
     """Each frame is a still, so that every network of the route has its say in each."""
-    observer = Observer({route: folder}, load)
-    stills = [(Tracks(observer, 1), Intake(route).take(frame).scene) for frame in _demo_frames()]
-    finish(together([tracks.update(scene, 0) for tracks, scene in stills]))
-    faces_mm = [t.latest.points_mm for tracks, _ in stills for t in tracks.numbered(count())]
+    estimator = FaceEstimator({route: folder}, load)
+    stills = [
+        (TrackManager(estimator, 1), Preprocessor(route).prepare(frame).sensors)
+        for frame in _demo_frames()
+    ]
+    run(gather([tracks.update(sensors, 0) for tracks, sensors in stills]))
+    faces_mm = [t.latest.points_mm for tracks, _ in stills for t in tracks.assign_ids(count())]
     # Colour only assumes a distance, so its points are compared at that of the demo's head.
     return [p * (DEMO_DISTANCE_MM / p[:, 2].mean() if route == "color" else 1) for p in faces_mm]
 

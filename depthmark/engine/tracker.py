@@ -9,14 +9,14 @@ from pathlib import Path
 from numba.core.event import install_listener
 
 from depthmark.config import MAX_SOURCES, make_settings
-from depthmark.engine.backends.select import start_on
-from depthmark.engine.core.batching import finish, together
+from depthmark.engine.backends.select import select_backend
+from depthmark.engine.core.batching import gather, run
 from depthmark.engine.postprocess.make_face import make_face
 from depthmark.engine.postprocess.smoothing import smooth
-from depthmark.engine.preprocess import Intake, Moment
+from depthmark.engine.preprocess import PreparedFrame, Preprocessor
 from depthmark.engine.self_check import demo_gap_mm
-from depthmark.engine.tracking.estimator import Observer
-from depthmark.engine.tracking.tracks import Tracks
+from depthmark.engine.tracking.estimator import FaceEstimator
+from depthmark.engine.tracking.tracks import TrackManager
 from depthmark.engine.warm_up import CompileNotice, warm_up
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
@@ -24,7 +24,7 @@ from depthmark.frame import Frame
 from depthmark.models.scheme import read_scheme
 from depthmark.models.weight_files import route_folders, weights_hash
 
-_Waiting = dict[str, tuple[Tracks, Moment]]  # by source
+_Waiting = dict[str, tuple[TrackManager, PreparedFrame]]  # by source
 
 
 class Tracker:
@@ -59,20 +59,20 @@ class Tracker:
         )
         folders = route_folders(settings.weights, settings.mode)
         self._scheme = read_scheme(folders)
-        chosen_backend, self._observer = start_on(
+        chosen_backend, self._estimator = select_backend(
             settings.backend,
-            lambda chosen: Observer(folders, chosen.load, settings.refine, without),
+            lambda chosen: FaceEstimator(folders, chosen.load, settings.refine, without),
             demo_gap_mm,
         )
         self.backend, self.frames_in_batch = str(chosen_backend), chosen_backend.frames_in_batch
         self._ids = itertools.count(first_face_id)
-        self._cameras: OrderedDict[str, tuple[Intake, Tracks]] = OrderedDict()
+        self._cameras: OrderedDict[str, tuple[Preprocessor, TrackManager]] = OrderedDict()
         self.run_id = run_id or uuid.uuid4().hex
         self.weights_hash = weights_hash(folders)
 
     def process(self, frame: Frame) -> Result:
-        intake, tracks = self._camera(frame.source)
-        return self._track({frame.source: (tracks, intake.take(frame))})[0]
+        preprocessor, tracks = self._camera(frame.source)
+        return self._track({frame.source: (tracks, preprocessor.prepare(frame))})[0]
 
     def process_many(self, frames: Iterable[Frame]) -> Iterator[Result]:
         """The same as `process` on each. Neighbours from different sources share their batches."""
@@ -81,8 +81,8 @@ class Tracker:
             for frame in frames:
                 if frame.source in waiting:  # it starts from the landmarks of that one
                     yield from self._track(waiting)
-                intake, tracks = self._camera(frame.source)
-                waiting[frame.source] = tracks, intake.take(frame)
+                preprocessor, tracks = self._camera(frame.source)
+                waiting[frame.source] = tracks, preprocessor.prepare(frame)
                 if len(waiting) == self.frames_in_batch:
                     yield from self._track(waiting)
         except DepthmarkError:
@@ -98,31 +98,31 @@ class Tracker:
     def warm_up(self) -> None:
         """Compile or load all code now, so that no frame waits for it."""
         with install_listener("numba:compile", CompileNotice()):
-            finish(warm_up(self._observer))
+            run(warm_up(self._estimator))
 
     def _track(self, waiting: _Waiting) -> list[Result]:
         """Empties `waiting`."""
         taken = list(waiting.items())
         waiting.clear()
-        finish(together([tracks.update(now.scene, now.elapsed_s) for _, (tracks, now) in taken]))
+        run(gather([tracks.update(now.sensors, now.elapsed_s) for _, (tracks, now) in taken]))
         return [self._report(source, *its) for source, its in taken]
 
-    def _report(self, source: str, tracks: Tracks, now: Moment) -> Result:
+    def _report(self, source: str, tracks: TrackManager, now: PreparedFrame) -> Result:
         faces = []
-        for track in tracks.numbered(self._ids):
+        for track in tracks.assign_ids(self._ids):
             face = track.latest
-            if self._settings.refine and now.scene.depth and not face.is_shaped_by_image:
-                face = track.likeness.steady(face, now.scene.depth)
+            if self._settings.refine and now.sensors.depth and not face.is_shaped_by_image:
+                face = track.shape_filter.apply(face, now.sensors.depth)
             if self._settings.smooth and track.reported is not None:
                 face = smooth(track.reported, face, now.elapsed_s)
             track.reported = face
-            faces.append(make_face(track.id, face, now.lens, self._scheme))
+            faces.append(make_face(track.id, face, now.camera, self._scheme))
         return Result(self.run_id, source, now.frame_index, now.timestamp_ns, now.time_s, faces)
 
-    def _camera(self, source: str) -> tuple[Intake, Tracks]:
+    def _camera(self, source: str) -> tuple[Preprocessor, TrackManager]:
         if source not in self._cameras:
-            tracks = Tracks(self._observer, self._settings.max_faces)
-            self._cameras[source] = Intake(self._settings.mode), tracks
+            tracks = TrackManager(self._estimator, self._settings.max_faces)
+            self._cameras[source] = Preprocessor(self._settings.mode), tracks
         self._cameras.move_to_end(source)
         if len(self._cameras) > MAX_SOURCES:
             self._cameras.popitem(last=False)

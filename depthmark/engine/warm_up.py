@@ -7,17 +7,17 @@ import numpy as np
 from numba.core.event import Event, Listener
 
 from depthmark.engine.color.lighting import has_dots
-from depthmark.engine.core.batching import Task, together
-from depthmark.engine.core.camera_model import SAME_PLACE, Lens
+from depthmark.engine.core.batching import Task, gather
+from depthmark.engine.core.camera_model import IDENTITY, CameraModel
 from depthmark.engine.core.route import ONE_PASS
-from depthmark.engine.core.types import Depth, Image
+from depthmark.engine.core.types import CameraImage, DepthImage
 from depthmark.engine.core.view import CAMERA_DOWN, look_at
 from depthmark.engine.postprocess.make_face import make_face
-from depthmark.engine.postprocess.shape_filter import Likeness
+from depthmark.engine.postprocess.shape_filter import ShapeFilter
 from depthmark.engine.postprocess.smoothing import smooth
-from depthmark.engine.tracking.estimator import Observer
+from depthmark.engine.tracking.estimator import FaceEstimator
 from depthmark.engine.tracking.fusion import fuse, place_in_depth
-from depthmark.geometry import intrinsics
+from depthmark.geometry import square_pinhole
 
 _USUAL_SIZE = (480, 848)  # so that the detector has its memory too
 
@@ -38,31 +38,34 @@ class CompileNotice(Listener):
         pass
 
 
-def warm_up(observer: Observer) -> Task[None]:
-    lens, centre_mm = Lens(intrinsics(100, 32, 32)), np.array([0, 0, 700.0])
+def warm_up(estimator: FaceEstimator) -> Task[None]:
+    camera, centre_mm = CameraModel(square_pinhole(100, 32, 32)), np.array([0, 0, 700.0])
     view = look_at(centre_mm, CAMERA_DOWN, 1.0)
     faces = []
-    if "depth" in observer.routes:
+    if "depth" in estimator.routes:
         for dtype, writeable in product((np.uint16, np.float32), (True, False)):
-            wall = Depth(np.full((64, 64), 700, dtype), 1.0, lens.K)
+            wall = DepthImage(np.full((64, 64), 700, dtype), 1.0, camera.K)
             wall.readings.flags.writeable = writeable
-            observer.depth.propose(wall)
-            face = yield from observer.depth.measure(wall, view, ONE_PASS)
-            Likeness(1.0).steady(face, wall)
-        faces.append((yield from observer.depth.confirm(wall, face)))
-    if "color" in observer.routes:
+            estimator.depth.detect(wall)
+            face = yield from estimator.depth.measure(wall, view, ONE_PASS)
+            ShapeFilter(1.0).apply(face, wall)
+        faces.append((yield from estimator.depth.average_augmented(wall, face)))
+    if "color" in estimator.routes:
         for pixels in (np.zeros((*_USUAL_SIZE, 3), np.uint8), np.zeros((64, 64), np.uint16)):
-            image = Image(pixels, lens)
-            list(observer.color.propose(image, is_eager=True))
-            view = yield from observer.color.first_view(image, centre_mm)
-            face = yield from observer.color.measure(image, view, ONE_PASS)
+            image = CameraImage(pixels, camera)
+            list(estimator.color.detect(image, low_threshold=True))
+            view = yield from estimator.color.first_view(image, centre_mm)
+            face = yield from estimator.color.measure(image, view, ONE_PASS)
         has_dots(image.pixels)
-        faces.append((yield from observer.color.confirm(image, face)))
-        if "depth" in observer.routes:
-            yield from together(
-                [observer.depth.confirm(wall, faces[0]), observer.color.confirm(image, face)]
+        faces.append((yield from estimator.color.average_augmented(image, face)))
+        if "depth" in estimator.routes:
+            yield from gather(
+                [
+                    estimator.depth.average_augmented(wall, faces[0]),
+                    estimator.color.average_augmented(image, face),
+                ]
             )
-            place_in_depth(face, SAME_PLACE, wall)
-            fuse(faces[0], face, image, observer.color.offsets_mm)
+            place_in_depth(face, IDENTITY, wall)
+            fuse(faces[0], face, image, estimator.color.offsets_mm)
     for face in faces:
-        make_face(0, smooth(face, face.moved(SAME_PLACE, 1.1), 0.1), lens, None)
+        make_face(0, smooth(face, face.moved(IDENTITY, 1.1), 0.1), camera, None)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from depthmark.datasets.base import Case, Dataset
+from depthmark.datasets.base import Dataset, Sample
 from depthmark.datasets.biwi import ANGLES, angles_deg
 
 _OTHER_FACE_BEYOND = 25.0  # in a photo: the nearest face found is not the labelled one
@@ -15,7 +15,7 @@ _CURVE_STEPS = 100
 
 class Scored(NamedTuple):
     name: str
-    case: Case
+    sample: Sample
     errors: dict[str, float]  # by point, infinite for a miss. Approximate ones start with ≈.
     points: np.ndarray | None  # all of ours
 
@@ -28,24 +28,24 @@ class Scored(NamedTuple):
         return float(np.mean(self.exact_errors or [math.inf]))
 
 
-def score_case(name: str, case: Case, faces: list[dict[str, Any]], is_photo: bool) -> Scored:
+def score_sample(name: str, sample: Sample, faces: list[dict[str, Any]], is_photo: bool) -> Scored:
     def against(face: dict[str, Any]) -> Scored:
         points = np.array(face["points"])
-        if case.rotation is not None:
-            turns = angles_deg(np.array(face["rotation"])) - angles_deg(case.rotation)
+        if sample.rotation is not None:
+            turns = angles_deg(np.array(face["rotation"])) - angles_deg(sample.rotation)
             errors = dict(zip(ANGLES, np.abs((turns + 180) % 360 - 180).tolist(), strict=True))
         else:
-            scale = face.get("mm_per_unit", 1) / case.unit
+            scale = face.get("mm_per_unit", 1) / sample.unit
             errors = {
-                point.name: math.dist(points[list(point.ours)].mean(axis=0), label) * scale
-                for point, label in case.labels.items()
+                point.name: math.dist(points[list(point.ibug_indices)].mean(axis=0), label) * scale
+                for point, label in sample.labels.items()
             }
-        return Scored(name, case, errors, points)
+        return Scored(name, sample, errors, points)
 
     best = min(map(against, faces), key=lambda scored: scored.error, default=None)
     if best is None or (is_photo and best.error > _OTHER_FACE_BEYOND):
-        names = [point.name for point in case.labels] if case.rotation is None else ANGLES
-        return Scored(name, case, dict.fromkeys(names, math.inf), None)
+        names = [point.name for point in sample.labels] if sample.rotation is None else ANGLES
+        return Scored(name, sample, dict.fromkeys(names, math.inf), None)
     return best
 
 
@@ -68,7 +68,7 @@ def results(dataset: Dataset, scored: list[Scored]) -> dict[str, Any]:
     for each in scored:
         for name, error in each.errors.items():
             by_point[name].append(error)
-        for group, value in each.case.groups.items():
+        for group, value in each.sample.groups.items():
             by_group[group][value].append(each.error)
     overall = {
         "files": [each.error for each in scored],

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from depthmark.capture.readers.image_file import read_image
-from depthmark.datasets.base import Kind
+from depthmark.datasets.base import InputKind
 from depthmark.datasets.biwi import read_frame
 from depthmark.datasets.scans import texas_grid
 from depthmark.engine.tracker import Tracker
@@ -20,17 +20,17 @@ from depthmark.scans.range_images import grid_mesh
 from depthmark.scans.search import NoFaceError
 from depthmark.scans.surface import Surface, checked, read_surface
 
-_MOST_FACES = 16  # the labelled one may be among many
+_MAX_FACES = 16  # the labelled one may be among many
 _UNIT_WITHIN = 1.5
 
 
-def surface_of(kind: Kind, path: Path) -> Surface:
+def surface_of(kind: InputKind, path: Path) -> Surface:
     return checked(*grid_mesh(texas_grid(path))) if kind == "texas" else read_surface(path)
 
 
 @lru_cache(1)
 def _tracker(mode: str, weights: Path | None) -> Tracker:
-    return Tracker(mode, "onnx", _MOST_FACES, smooth=False, weights=weights)
+    return Tracker(mode, "onnx", _MAX_FACES, smooth=False, weights=weights)
 
 
 def faces_in(still: Frame, mode: str, weights: Path | None) -> list[Face]:
@@ -40,7 +40,7 @@ def faces_in(still: Frame, mode: str, weights: Path | None) -> list[Face]:
 
 
 def predict(
-    kind: Kind, weights: Path | None, path: Path, _name: str
+    kind: InputKind, weights: Path | None, path: Path, _name: str
 ) -> list[tuple[str, list[bytes]]]:
     """The faces that it finds, as JSON."""
     faces: list[dict[str, Any]] = []

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from depthmark.capture.readers.image_file import read_image
-from depthmark.datasets.base import Kind
+from depthmark.datasets.base import InputKind
 from depthmark.datasets.biwi import read_frame
 from depthmark.evaluation.metrics import Scored
 from depthmark.evaluation.predictions import surface_of
@@ -73,9 +73,9 @@ def _chart(curves: dict[str, list[float]], unit: str) -> str:
     return f'<svg viewBox="0 0 570 320" width="570" font-size="13">{"".join(parts)}</svg>'
 
 
-def picture(kind: Kind, scored: Scored) -> bytes:
+def picture(kind: InputKind, scored: Scored) -> bytes:
     """A PNG of one file, with our points and its labels."""
-    path, labels = scored.case.path, np.array(list(scored.case.labels.values()))
+    path, labels = scored.sample.path, np.array(list(scored.sample.labels.values()))
     drawn = [np.empty((0, labels.shape[-1])) if scored.points is None else scored.points, labels]
     if kind == "photo":
         image = cv2.cvtColor(read_image(path), cv2.COLOR_RGB2BGR)

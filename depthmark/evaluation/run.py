@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import orjson
 
@@ -12,10 +11,10 @@ from depthmark.datasets.registry import read_dataset
 from depthmark.datasets.splits import for_scheme
 from depthmark.evaluation import metrics, report
 from depthmark.evaluation.predictions import predict
-from depthmark.jobs import Batch, plan, run_batch
+from depthmark.jobs import JobSpec, Parallelism, plan, run_batch
 from depthmark.models.scheme import read_scheme
 from depthmark.models.weight_files import route_folders, weights_hash
-from depthmark.utils.console import say
+from depthmark.utils.console import echo
 from depthmark.utils.files import write_all
 from depthmark.utils.text import printable
 
@@ -23,19 +22,21 @@ RESULTS_FORMAT = 1
 
 
 def score_dataset(
-    dataset: Dataset, out: Path, overwrite: bool, weights: Path | None, **where: Any
+    dataset: Dataset, out: Path, overwrite: bool, weights: Path | None, parallelism: Parallelism
 ) -> tuple[list[metrics.Scored], list[str], str]:
     """Also the names of the files that could not be read, and the weights' hash."""
     route = "color" if dataset.kind == "photo" else "depth"
     digest = weights_hash(route_folders(weights, route))
     work = partial(predict, dataset.kind, weights)
-    batch = Batch(work, (".json",), digest, out / "predictions", overwrite)
-    jobs = plan([case.path for case in dataset.cases])
-    finished = set(run_batch(batch, jobs, **where))
+    batch = JobSpec(work, (".json",), digest, out / "predictions", overwrite)
+    jobs = plan([sample.path for sample in dataset.samples])
+    finished = set(run_batch(batch, jobs, parallelism))
     scored = []
-    for job, case in zip(jobs, dataset.cases, strict=True):
+    for job, sample in zip(jobs, dataset.samples, strict=True):
         faces = orjson.loads(batch.output(job, ".json").read_bytes()) if job in finished else []
-        scored.append(metrics.score_case(printable(job.name), case, faces, dataset.kind == "photo"))
+        scored.append(
+            metrics.score_sample(printable(job.name), sample, faces, dataset.kind == "photo")
+        )
     return scored, [printable(job.name) for job in jobs if job not in finished], digest
 
 
@@ -46,14 +47,14 @@ def evaluate_dataset(
     overwrite: bool,
     with_images: bool,
     weights: Path | None,
-    **where: Any,
+    parallelism: Parallelism,
 ) -> int:
     """The number of files that could not be read."""
     scheme = read_scheme(route_folders(weights))
     dataset = read_dataset(name, folder, any_scheme=bool(scheme))
     if scheme and dataset.kind != "biwi":
         dataset = for_scheme(dataset, scheme)
-    scored, unreadable, digest = score_dataset(dataset, out, overwrite, weights, **where)
+    scored, unreadable, digest = score_dataset(dataset, out, overwrite, weights, parallelism)
     about = {
         "version": RESULTS_FORMAT,
         "dataset": name,
@@ -69,5 +70,5 @@ def evaluate_dataset(
         out / "report.html": report.page(results, worst, pictures).encode(),
     }
     write_all(contents, overwrite)
-    say(printable(f"The report is {out / 'report.html'}"))
+    echo(printable(f"The report is {out / 'report.html'}"))
     return len(unreadable)

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.random import Generator
 
 from depthmark.capture.readers.image_file import read_image
-from depthmark.datasets.base import Kind
+from depthmark.datasets.base import InputKind
 from depthmark.engine.color.crop import assumed_intrinsics, cut_crop
-from depthmark.engine.core.batching import finish
-from depthmark.engine.core.camera_model import Lens
-from depthmark.engine.core.types import Image
-from depthmark.engine.core.view import View, look_at, to_crop
+from depthmark.engine.core.batching import run
+from depthmark.engine.core.camera_model import CameraModel
+from depthmark.engine.core.types import CameraImage
+from depthmark.engine.core.view import CropView, look_at, to_crop
 from depthmark.engine.depth.crop import fill_crop
 from depthmark.errors import DepthmarkError
 from depthmark.evaluation.predictions import faces_in, surface_of
@@ -28,7 +28,7 @@ from depthmark.scans.landmarks import load_route
 from depthmark.scans.search import VIEW_PX, NoFaceError, find_head
 from depthmark.scans.views import CAMERA_MM, around, render, transformed
 from depthmark.synthetic.canvas import Canvas, Material
-from depthmark.synthetic.sensor_noise import measure, random_sensor
+from depthmark.synthetic.sensor_noise import random_sensor, simulate_depth
 from depthmark.training.color.augment import degrade, relight
 from depthmark.utils.raster import FAR_MM
 
@@ -45,13 +45,15 @@ class Examples(NamedTuple):
     labels: np.ndarray  # (V, N, 3 or 2) in crop coordinates, with NaN for none
 
 
-def _jostled(centre_mm: np.ndarray, down: np.ndarray, number: int, rng: Generator) -> View:
-    error = rng.normal(0, _ASTRAY_ERROR if _is_astray(number) else _TRACKED_ERROR)
+def _jittered_view(
+    centre_mm: np.ndarray, down: np.ndarray, number: int, rng: Generator
+) -> CropView:
+    error = rng.normal(0, _ASTRAY_ERROR if _is_negative(number) else _TRACKED_ERROR)
     down = rotation_from_angles(0, 0, np.degrees(error[3])) @ down
     return look_at(centre_mm + error[:3], down, float(np.exp(error[4])))
 
 
-def _is_astray(number: int) -> bool:
+def _is_negative(number: int) -> bool:
     return number % _ASTRAY_ONE_IN == _ASTRAY_ONE_IN - 1
 
 
@@ -61,22 +63,22 @@ def _check_on_face(labels_mm: np.ndarray, centre_mm: np.ndarray) -> None:
 
 
 def _of_scan(
-    kind: Kind, path: Path, labels: np.ndarray, rng: Generator
+    kind: InputKind, path: Path, labels: np.ndarray, rng: Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Every second view has a camera's noise, so that the weights serve live too."""
     surface = surface_of(kind, path)
-    head = finish(find_head(load_route(None)[0], surface))
+    head = run(find_head(load_route(None)[0], surface))
     surface, centre_mm = around(surface, head), np.array([0, 0, CAMERA_MM])
     _check_on_face(transformed(labels, head.to_camera(np.eye(3))), centre_mm)
     for number in count():
-        turn = rotation_from_angles(*rng.uniform(-1, 1, 3) * _TURN_DEG)
-        depth = render(surface, to_camera := head.to_camera(turn), VIEW_PX)
+        rotation = rotation_from_angles(*rng.uniform(-1, 1, 3) * _TURN_DEG)
+        depth = render(surface, to_camera := head.to_camera(rotation), VIEW_PX)
         if number % 2:
             canvas, is_skin = Canvas(depth.K, VIEW_PX, VIEW_PX), depth.readings > 0
             canvas.depth_mm[:] = np.where(is_skin, depth.readings, FAR_MM)
             canvas.material[is_skin] = Material.SKIN
-            depth = depth._replace(readings=measure(canvas, random_sensor(rng), rng))
-        view = _jostled(centre_mm, turn[:, 1], number, rng)
+            depth = depth._replace(readings=simulate_depth(canvas, random_sensor(rng), rng))
+        view = _jittered_view(centre_mm, rotation[:, 1], number, rng)
         fill_crop(crop := np.empty((2, CROP_PX, CROP_PX), np.float32), *depth, view)
         yield crop.astype(np.float16), to_crop(transformed(labels, to_camera), view)
 
@@ -88,19 +90,19 @@ def _of_photo(
     if not (faces := faces_in(Frame(color=pixels), "color", None)):
         raise NoFaceError("no face was found in it")
     face = min(faces, key=lambda face: np.linalg.norm(face.points_px.mean(axis=0) - middle_px))
-    image = Image(pixels, Lens(assumed_intrinsics(pixels.shape)))
+    image = CameraImage(pixels, CameraModel(assumed_intrinsics(pixels.shape)))
     places_px = np.c_[[face.points_px.mean(axis=0), *labels_px], np.ones(len(labels_px) + 1)]
-    places_mm = places_px @ np.linalg.inv(image.lens.K).T * face.pose.position_mm[2]
+    places_mm = places_px @ np.linalg.inv(image.camera.K).T * face.pose.position_mm[2]
     centre_mm, labels_mm = places_mm[0], places_mm[1:]
     _check_on_face(labels_mm, centre_mm)
     for number in count():
-        view = _jostled(centre_mm, face.pose.matrix[:3, 1], number, rng)
+        view = _jittered_view(centre_mm, face.pose.matrix[:3, 1], number, rng)
         crop = cv2.convertScaleAbs(cut_crop(image, view))
         crop = degrade(relight(crop, rng), rng, most_shrinking=2) if number % 2 else crop
         yield crop, to_crop(labels_mm, view)[:, :2]
 
 
-def make_examples(kind: Kind, views: int, labels: np.ndarray, path: Path) -> bytes:
+def make_examples(kind: InputKind, views: int, labels: np.ndarray, path: Path) -> bytes:
     """An .npz of `Examples`."""
     rng = np.random.default_rng(zlib.crc32(labels.tobytes()))
     made = _of_photo(path, labels, rng) if kind == "photo" else _of_scan(kind, path, labels, rng)
@@ -108,7 +110,7 @@ def make_examples(kind: Kind, views: int, labels: np.ndarray, path: Path) -> byt
         crops, in_crops = map(np.array, zip(*islice(made, views), strict=True))
     except DepthmarkError as error:
         raise DepthmarkError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
-    in_crops[list(map(_is_astray, range(views)))] = np.nan
+    in_crops[list(map(_is_negative, range(views)))] = np.nan
     np.savez(file := io.BytesIO(), crops=crops, labels=in_crops.astype(np.float32))
     return file.getvalue()
 

@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from depthmark.datasets.base import Case, Kind
+from depthmark.datasets.base import InputKind, Sample
 from depthmark.datasets.registry import dataset_name, read_dataset
 from depthmark.datasets.splits import by_person, file_digest, own_labels, own_names
 from depthmark.errors import DepthmarkError
 from depthmark.evaluation.run import evaluate_dataset
 from depthmark.finetune.examples import make_examples, read_examples
 from depthmark.finetune.tune import tune
-from depthmark.jobs import Batch, plan, run_batch
+from depthmark.jobs import JobSpec, Parallelism, plan, run_batch
 from depthmark.models.deploy import load_network
 from depthmark.models.scheme import write_scheme
 from depthmark.models.spec import WEIGHTS_DIR
 from depthmark.models.weight_files import ROUTE_FILES, route_folders, weights_hash
 from depthmark.training.run import Run
-from depthmark.utils.console import say
+from depthmark.utils.console import echo
 from depthmark.utils.text import csv_bytes
 
 SETS = ("own", "bosphorus", "bu-3dfe", "frgc", "texas", "imm")  # those that say who is who
@@ -32,7 +32,7 @@ _PARTS = ("training", "validation", "test")
 
 
 def _work(
-    kind: Kind, views: int, path: Path, _name: str, labels: np.ndarray
+    kind: InputKind, views: int, path: Path, _name: str, labels: np.ndarray
 ) -> list[tuple[str, Iterable[bytes]]]:
     return [(".npz", [make_examples(kind, views, labels, path)])]
 
@@ -42,22 +42,22 @@ def run_finetune(run: Run, name: str, folder: Path) -> int:
     if (name := dataset_name(name) or name) not in SETS:
         raise DepthmarkError(f"--finetune takes a folder, after one of {', '.join(SETS)}")
     dataset = read_dataset(name, folder, any_scheme=True)
-    names, (training, validation, test) = own_names(dataset.cases), by_person(dataset.cases)
+    names, (training, validation, test) = own_names(dataset.samples), by_person(dataset.samples)
     route = "color" if dataset.kind == "photo" else "depth"
     network_name = Path(ROUTE_FILES[route][0]).stem
     run.claim([network_name], finetune=route)
 
-    cases = training + validation
-    views = int(np.clip((run.renders or _EXAMPLES) // len(cases), *_VIEWS))
+    samples = training + validation
+    views = int(np.clip((run.renders or _EXAMPLES) // len(samples), *_VIEWS))
     recipe = f"{views} {weights_hash(route_folders(None, route))}"
-    batch = Batch(
+    batch = JobSpec(
         partial(_work, dataset.kind, views), (".npz",), recipe, run.folder / "examples", True
     )
     jobs = [
-        replace(job, given=(own_labels(case, names),))
-        for job, case in zip(plan([case.path for case in cases]), cases, strict=True)
+        replace(job, extra_inputs=(own_labels(sample, names),))
+        for job, sample in zip(plan([sample.path for sample in samples]), samples, strict=True)
     ]
-    finished = set(run_batch(batch, jobs, run.threads, None))
+    finished = set(run_batch(batch, jobs, Parallelism(run.threads)))
     examples = []
     for part, its_jobs in zip(_PARTS, (jobs[: len(training)], jobs[len(training) :]), strict=False):
         if not (paths := [batch.output(job, ".npz") for job in its_jobs if job in finished]):
@@ -72,7 +72,7 @@ def run_finetune(run: Run, name: str, folder: Path) -> int:
     for file in ROUTE_FILES[route][1:]:
         for path in WEIGHTS_DIR.glob(f"{Path(file).stem}.*"):
             shutil.copyfile(path, run.weights / path.name)
-    digests = filter(None, (file_digest(case.path) for case in cases))
+    digests = filter(None, (file_digest(sample.path) for sample in samples))
     write_scheme(scheme._replace(learned_from=tuple(sorted(digests))), run.weights)
     run.export({network_name: network})
     _record(run.folder, folder, (training, validation, test), curve)
@@ -83,22 +83,23 @@ def run_finetune(run: Run, name: str, folder: Path) -> int:
         True,
         False,
         run.weights,
-        workers=run.threads,
-        cluster=None,
+        parallelism=Parallelism(run.threads),
     )
     return len(jobs) - len(finished) + unread
 
 
-def _record(out: Path, folder: Path, parts: Iterable[list[Case]], curve: dict[int, float]) -> None:
+def _record(
+    out: Path, folder: Path, parts: Iterable[list[Sample]], curve: dict[int, float]
+) -> None:
     rows = (
-        (case.path.as_posix().removeprefix(f"{folder.as_posix()}/"), case.person, part)
-        for part, cases in zip(_PARTS, parts, strict=True)
-        for case in cases
+        (sample.path.as_posix().removeprefix(f"{folder.as_posix()}/"), sample.person, part)
+        for part, samples in zip(_PARTS, parts, strict=True)
+        for sample in samples
     )
     (out / "split.csv").write_bytes(csv_bytes(["file", "person", "split"], rows))
     lines = (orjson.dumps({"step": step, "error_mm": error}) for step, error in curve.items())
     (out / "finetune.jsonl").write_bytes(b"".join(line + b"\n" for line in lines))
-    say(
+    echo(
         f"Validation error: {curve[0]:.2f} mm with the shipped network, "
         f"and {min(curve.values()):.2f} mm with the tuned one"
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from depthmark.errors import DepthmarkError
 from depthmark.models.scheme import Scheme
-from depthmark.models.spec import LANDMARKS
+from depthmark.models.spec import NUM_LANDMARKS
 
 _STIFFNESSES = (0.1, 1, 10, 100, 1e5)  # the last leaves only the nearest point and an offset
 _NEIGHBOURHOOD_MM = 15.0
@@ -32,7 +32,7 @@ def _equations(seen: Seen, nearest: int) -> tuple[np.ndarray, np.ndarray]:
     """A row for each coordinate. The unknowns are the 68 shares, then the offset."""
     start = seen.points[:, nearest].astype(float)
     terms = np.concatenate([(seen.points - start[:, None]).swapaxes(1, 2), seen.rotations], axis=2)
-    return terms.reshape(-1, LANDMARKS + 3), (seen.labels - start).ravel()
+    return terms.reshape(-1, NUM_LANDMARKS + 3), (seen.labels - start).ravel()
 
 
 def fit_scheme(names: tuple[str, ...], training: Seen, validation: Seen) -> Scheme:
@@ -52,6 +52,6 @@ def fit_scheme(names: tuple[str, ...], training: Seen, validation: Seen) -> Sche
         terms, wanted = _equations(validation.of_point(number), nearest[-1])
         squares += ((solutions[-1] @ terms.T - wanted) ** 2).sum(axis=1)
     best: np.ndarray = np.array(solutions)[:, squares.argmin()]
-    blend, offsets_mm = best[:, :LANDMARKS], best[:, LANDMARKS:]
+    blend, offsets_mm = best[:, :NUM_LANDMARKS], best[:, NUM_LANDMARKS:]
     blend[np.arange(len(names)), nearest] += 1 - blend.sum(axis=1)
     return Scheme(names, blend, offsets_mm, np.array(nearest), 1.0, ())

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from depthmark.models.layers import conv_block
-from depthmark.models.spec import LANDMARKS
+from depthmark.models.spec import NUM_LANDMARKS
 
 _PATCH_PX = 16
 # Top left corners on the 32 px level, around the eyes, the nose and the corners of the mouth.
@@ -24,7 +24,7 @@ class AffineStart(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         anchors = len(_ANCHORS_PX)
-        self.register_buffer("mean_shape", torch.zeros(LANDMARKS, 2))
+        self.register_buffer("mean_shape", torch.zeros(NUM_LANDMARKS, 2))
         self.patch_networks = nn.Sequential(
             conv_block(anchors, anchors * 16, groups=anchors),
             nn.MaxPool2d(2),

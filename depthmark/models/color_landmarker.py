@@ -12,7 +12,7 @@ from depthmark.models.landmarker import (
     Patches,
     Readout,
 )
-from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_PITCH_MM, LANDMARKS, LBP_MODES
+from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_PITCH_MM, LBP_MODES, NUM_LANDMARKS
 
 SHAPE_PARAMETERS = 48
 _HIDDEN = 96
@@ -29,7 +29,7 @@ class PatchRound(nn.Module):
         # Each patch has its own light.
         self.contrast = nn.LayerNorm(patch_px**2, eps=0.02, elementwise_affine=False)
         self.from_patch = nn.Linear(patch_px**2 + 5, _HIDDEN, bias=False)
-        self.landmark_bias = nn.Parameter(torch.zeros(LANDMARKS, _HIDDEN))
+        self.landmark_bias = nn.Parameter(torch.zeros(NUM_LANDMARKS, _HIDDEN))
         self.to_token = nn.Linear(_HIDDEN, TOKEN, bias=False)
         self.mixers = nn.Sequential(Mixer(), Mixer())
 
@@ -51,12 +51,12 @@ class ColorLandmarker(Readout):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("mean_shape", torch.zeros(LANDMARKS * 3))
-        self.register_buffer("shape_modes", torch.zeros(SHAPE_PARAMETERS, LANDMARKS * 3))
+        self.register_buffer("mean_shape", torch.zeros(NUM_LANDMARKS * 3))
+        self.register_buffer("shape_modes", torch.zeros(SHAPE_PARAMETERS, NUM_LANDMARKS * 3))
         self.global_stage = GlobalStage(1 + LBP_MODES, first_kernel=6)
         self.shape_head = nn.Linear(FEATURES, SHAPE_PARAMETERS)
         self.from_global = nn.Linear(FEATURES, TOKEN)
-        self.landmark_bias = nn.Parameter(torch.randn(LANDMARKS, TOKEN) * 0.3)
+        self.landmark_bias = nn.Parameter(torch.randn(NUM_LANDMARKS, TOKEN) * 0.3)
         self.wide_round = PatchRound(IMAGE_CROP_PX // 2, 12)
         self.wide_norm = nn.LayerNorm(TOKEN)
         self.wide_head = nn.Linear(TOKEN, 3)
@@ -69,7 +69,7 @@ class ColorLandmarker(Readout):
         """Also the points after the wide round, which training holds to the truth too."""
         features = self.global_stage(torch.cat([middle, codes * (1 / 255)], dim=1))
         shape = self.shape_head(features) @ self.shape_modes + self.mean_shape
-        global_points = shape.reshape(-1, LANDMARKS, 3)
+        global_points = shape.reshape(-1, NUM_LANDMARKS, 3)
         tokens = self.from_global(features)[:, None] + self.landmark_bias
         tokens = self.wide_round(middle, global_points.detach(), tokens)
         closer = global_points.detach() + self.wide_head(self.wide_norm(tokens)) * _ROUND_UNIT_MM

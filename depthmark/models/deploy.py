@@ -9,14 +9,14 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from depthmark.errors import blaming
+from depthmark.errors import error_context
 from depthmark.models.landmarker import Landmarker
 from depthmark.models.networks import NETWORKS
 from depthmark.models.weight_files import check_format
 
 
 def load_network(path: Path) -> nn.Module:
-    with blaming(path, Exception, as_="not the weights of that network"):
+    with error_context(path, Exception, description="not the weights of that network"):
         with safe_open(path, "pt") as file:
             check_format((file.metadata() or {}).get("depthmark_format"))
         state, network = load_file(path), NETWORKS[path.stem].build()

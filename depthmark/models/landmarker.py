@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from depthmark.models.attribute_maps import MAP_NAMES, RANGE_UNIT_MM, AttributeMaps
 from depthmark.models.layers import Residual, conv_block
-from depthmark.models.spec import CROP_PITCH_MM, CROP_PX, EXPRESSIONS, LANDMARKS, PATCH_MM
+from depthmark.models.spec import CROP_PITCH_MM, CROP_PX, EXPRESSIONS, NUM_LANDMARKS, PATCH_MM
 
 Fusion = Literal["stacked", "per-map"]
 
@@ -67,10 +67,10 @@ class Mixer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.across = nn.Parameter(torch.eye(LANDMARKS))
+        self.across = nn.Parameter(torch.eye(NUM_LANDMARKS))
         self.norm = nn.LayerNorm(TOKEN)
         self.widen = nn.Linear(TOKEN, 2 * TOKEN, bias=False)
-        self.landmark_bias = nn.Parameter(torch.zeros(LANDMARKS, 2 * TOKEN))
+        self.landmark_bias = nn.Parameter(torch.zeros(NUM_LANDMARKS, 2 * TOKEN))
         self.narrow = nn.Linear(2 * TOKEN, TOKEN, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -99,7 +99,9 @@ class Patches(nn.Module):
         column, row = corner_px.long().split(1, dim=2)
         index = (row * self.side_px + column + self.offsets).flatten(1)[:, None]
         gathered = maps.flatten(2).gather(2, index.expand(-1, channels, -1))
-        return gathered.reshape(-1, channels * LANDMARKS, self.patch_px**2), position_px - corner_px
+        return gathered.reshape(
+            -1, channels * NUM_LANDMARKS, self.patch_px**2
+        ), position_px - corner_px
 
 
 class LocalStage(nn.Module):
@@ -110,14 +112,14 @@ class LocalStage(nn.Module):
         self.cut = Patches(CROP_PX, CROP_PITCH_MM, _PATCH_PX)
         self.from_patch = nn.Linear(_MAPS * _PATCH_PX**2 + 5, TOKEN, bias=False)
         self.from_global = nn.Linear(FEATURES, TOKEN)
-        self.landmark_bias = nn.Parameter(torch.randn(LANDMARKS, TOKEN) * 0.3)
+        self.landmark_bias = nn.Parameter(torch.randn(NUM_LANDMARKS, TOKEN) * 0.3)
         self.mixers = nn.Sequential(Mixer(), Mixer(), Mixer())
 
     def patches(self, maps: Tensor, points: Tensor) -> Tensor:
         """(B, 68, features): each patch, where its landmark lies in it, and where in the crop."""
         positions_mm, depth_mm = points.split([2, 1], dim=2)
         gathered, within_px = self.cut(maps, positions_mm)
-        range_map, normal_x, normal_y, normal_z, shape_index = gathered.split(LANDMARKS, dim=1)
+        range_map, normal_x, normal_y, normal_z, shape_index = gathered.split(NUM_LANDMARKS, dim=1)
         relief = (range_map - depth_mm * (1 / RANGE_UNIT_MM)) * (RANGE_UNIT_MM / _RELIEF_UNIT_MM)
         # normal_z is 0 in a hole, where the range means nothing.
         relief = relief.clamp(-2, 2) * normal_z
@@ -136,9 +138,9 @@ class Readout(nn.Module):
         self.point_norm = nn.LayerNorm(TOKEN)
         self.point_head = nn.Linear(TOKEN, 5)
         # As in the paper, each landmark also has a regressor of its own.
-        self.landmark_head = nn.Parameter(torch.zeros(LANDMARKS, TOKEN, 3))
+        self.landmark_head = nn.Parameter(torch.zeros(NUM_LANDMARKS, TOKEN, 3))
         self.summarise = nn.Linear(TOKEN, _TOKEN_SUMMARY)
-        self.face_features = nn.Linear(FEATURES + LANDMARKS * (_TOKEN_SUMMARY + 3), 128)
+        self.face_features = nn.Linear(FEATURES + NUM_LANDMARKS * (_TOKEN_SUMMARY + 3), 128)
         self.face_head = nn.Linear(128, 11 + len(EXPRESSIONS))
         for head in (self.point_head, self.face_head):
             nn.init.zeros_(head.weight)
@@ -175,7 +177,7 @@ class Landmarker(Readout):
         super().__init__()
         self.maps = AttributeMaps()
         self.global_stage = GlobalStage(_MAPS, fusion)
-        self.global_head = nn.Linear(FEATURES, LANDMARKS * 3)
+        self.global_head = nn.Linear(FEATURES, NUM_LANDMARKS * 3)
         self.local_stage = LocalStage()
         nn.init.zeros_(self.global_head.weight)
         self.add_readout()
@@ -183,7 +185,7 @@ class Landmarker(Readout):
     def forward(self, crop: Tensor) -> Estimate:
         maps = self.maps(crop)
         features = self.global_stage(maps)
-        global_points = self.global_head(features).reshape(-1, LANDMARKS, 3) * _GLOBAL_UNIT_MM
+        global_points = self.global_head(features).reshape(-1, NUM_LANDMARKS, 3) * _GLOBAL_UNIT_MM
         start = global_points.detach()
         tokens = self.local_stage(maps, start, features)
         return self.read_out(tokens, features, start, global_points)

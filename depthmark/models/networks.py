@@ -14,7 +14,7 @@ from depthmark.models.landmarker import Estimate, Landmarker
 from depthmark.models.spec import CROP_PX, DETECTOR_CHANNELS, IMAGE_CROP_PX, LBP_MODES
 
 
-class Kind(NamedTuple):
+class NetworkSpec(NamedTuple):
     build: Callable[[], nn.Module]
     inputs: tuple[tuple[int, int], ...]  # channels, and side in pixels
     outputs: tuple[str, ...]
@@ -27,11 +27,11 @@ class Kind(NamedTuple):
 
 _FINE, _MIDDLE, _COARSE = (IMAGE_CROP_PX >> level for level in range(3))
 NETWORKS = {
-    "landmarker": Kind(Landmarker, ((2, CROP_PX),), Estimate._fields),
-    "detector": Kind(Detector, ((DETECTOR_CHANNELS, 64),), ("cells",), any_size=True),
-    "color_landmarker": Kind(
+    "landmarker": NetworkSpec(Landmarker, ((2, CROP_PX),), Estimate._fields),
+    "detector": NetworkSpec(Detector, ((DETECTOR_CHANNELS, 64),), ("cells",), any_size=True),
+    "color_landmarker": NetworkSpec(
         ColorLandmarker, ((1, _FINE), (1, _MIDDLE), (LBP_MODES, _MIDDLE)), Estimate._fields
     ),
-    "color_detector": Kind(partial(Detector, 1), ((1, 64),), ("cells",), any_size=True),
-    "affine_start": Kind(AffineStart, ((1, _COARSE),), ("affine", "shape")),
+    "color_detector": NetworkSpec(partial(Detector, 1), ((1, 64),), ("cells",), any_size=True),
+    "affine_start": NetworkSpec(AffineStart, ((1, _COARSE),), ("affine", "shape")),
 }

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from depthmark.errors import DepthmarkError, blaming
-from depthmark.models.spec import LANDMARKS
+from depthmark.errors import DepthmarkError, error_context
+from depthmark.models.spec import NUM_LANDMARKS
 from depthmark.models.weight_files import ROUTE_FILES
 from depthmark.names import MAX_NAME_CHARACTERS, MAX_POINTS
 
@@ -49,16 +49,18 @@ def read_scheme(folders: dict[str, Path]) -> Scheme | None:
     if "scheme" not in folders:
         return None
     path = folders["scheme"] / FILE_NAME
-    with blaming(path, ValueError, TypeError, LookupError, AttributeError, as_="not a scheme"):
+    with error_context(
+        path, ValueError, TypeError, LookupError, AttributeError, description="not a scheme"
+    ):
         values = orjson.loads(path.read_bytes())
         if values["version"] != FORMAT:
             raise DepthmarkError(f"has format {values['version']}; this version reads {FORMAT}")
         check_names(names := tuple(values["names"]))
         return Scheme(
             names,
-            np.asarray_chkfinite(values["blend"], float).reshape(len(names), LANDMARKS),
+            np.asarray_chkfinite(values["blend"], float).reshape(len(names), NUM_LANDMARKS),
             np.asarray_chkfinite(values["offsets_mm"], float).reshape(len(names), 3),
-            np.arange(LANDMARKS)[values["nearest"]].reshape(len(names)),
+            np.arange(NUM_LANDMARKS)[values["nearest"]].reshape(len(names)),
             float(values["sigma_gain"]),
             tuple(values["learned_from"]),
         )

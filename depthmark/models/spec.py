@@ -12,7 +12,7 @@ WEIGHTS_DIR = Path(__file__).parent / "weights"
 WEIGHTS_FORMAT = 1
 MOVEMENT_FILE = WEIGHTS_DIR / "movement.npy"  # see `depthmark.training.movement`
 
-LANDMARKS = 68
+NUM_LANDMARKS = 68
 CROP_PX = 64
 CROP_PITCH_MM = 3.0
 CROP_RANGE_MM = 130.0  # anything farther behind the centre is background

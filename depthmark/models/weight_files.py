@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.models.spec import WEIGHTS_DIR, WEIGHTS_FORMAT
 
 ROUTE_FILES = {
@@ -35,7 +35,7 @@ def weights_hash(folders: dict[str, Path]) -> str:
     digest = hashlib.sha256()
     for route, folder in folders.items():
         for name in ROUTE_FILES[route]:
-            with blaming(folder / name):
+            with error_context(folder / name):
                 digest.update((folder / name).read_bytes())
     return digest.hexdigest()[:16]
 

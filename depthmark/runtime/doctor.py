@@ -19,14 +19,14 @@ from depthmark.capture.sources import open_source
 from depthmark.config import Settings
 from depthmark.defaults import DEMO_CLIP
 from depthmark.engine.backends.select import gpu_hint, has_nvidia_gpu
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.runtime.track import make_tracker
 from depthmark.streaming.publisher import Publisher
 from depthmark.streaming.sockets import Server
 from depthmark.streaming.subscriber import Subscriber
 from depthmark.utils.text import one_line
 
-_TEST_FRAMES, _MOST_ERROR_MM, _FRAME_MS = 20, 4.0, 33
+_TEST_FRAMES, _MAX_ERROR_MM, _FRAME_MS = 20, 4.0, 33
 _REINSTALL = "Reinstall depthmark in a new virtual environment, and try without --weights."
 _UDEV = (
     "On Linux, install librealsense's udev rules (99-realsense-libusb.rules), and plug it in again."
@@ -42,7 +42,7 @@ class Finding(NamedTuple):
 def realsense(devices: Callable[[], Iterable[Any]] | None = None) -> Iterator[Finding]:
     try:
         rs = load_sdk()
-        with blaming("USB", RuntimeError, as_="it cannot be searched"):
+        with error_context("USB", RuntimeError, description="it cannot be searched"):
             found = list((devices or rs.context().query_devices)())
     except DepthmarkError as error:
         yield Finding("note", f"RealSense: {error}", f"Files and webcams work without it. {_UDEV}")
@@ -55,7 +55,7 @@ def realsense(devices: Callable[[], Iterable[Any]] | None = None) -> Iterator[Fi
             f"realsense:{name}, {device_info(device, 'name')}, on USB {usb or 'of unknown speed'}"
         )
         try:
-            with blaming(text, RuntimeError, as_="it does not answer"):
+            with error_context(text, RuntimeError, description="it does not answer"):
                 choices(usable_streams(device), usb.startswith("2"), None)
         except DepthmarkError as error:
             yield Finding("FAULT", str(error), f"Close other programs that use it. {_UDEV}")
@@ -126,7 +126,7 @@ def self_test(settings: Settings) -> Iterator[Finding]:
         found_mm *= origins_mm[:, 2:] / found_mm[:, 2:]
     error_mm = np.linalg.norm(found_mm - origins_mm, axis=1).mean()
     text = f"self-test: the demo's head is placed to {error_mm:.1f} mm, in {each_ms:.1f} ms a frame"
-    if not error_mm < _MOST_ERROR_MM:
+    if not error_mm < _MAX_ERROR_MM:
         yield Finding("FAULT", "self-test: the demo's head is missed or misplaced", _REINSTALL)
     elif each_ms > _FRAME_MS:
         yield Finding("note", text, "Close other programs, or use --mode depth --max-faces 1.")

@@ -10,19 +10,19 @@ from depthmark.capture.sources import is_camera
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
 from depthmark.runtime.capture_process import (
-    CaptureVitals,
-    Destination,
+    CaptureState,
+    CaptureTarget,
     Opener,
     open_camera,
     open_replay,
     run_capture,
 )
-from depthmark.runtime.engine_process import EngineVitals, MakeTracker, run_engine
+from depthmark.runtime.engine_process import EngineState, MakeTracker, run_engine
 from depthmark.runtime.sink_processes import sink_workers
 from depthmark.runtime.supervisor import Worker, supervise
 from depthmark.runtime.track import make_tracker
 from depthmark.runtime.writers import check_outputs
-from depthmark.utils.console import say
+from depthmark.utils.console import echo
 
 _CAMERAS = ("realsense", "webcam")
 
@@ -45,7 +45,7 @@ def openers(settings: Settings, paced: bool = True) -> list[Opener]:
         raise DepthmarkError(
             "with several cameras, name each once: --camera realsense:SERIAL or webcam:NUMBER"
         )
-    if settings.depth_scale or (not counts["webcam"] and any(settings.about_files().values())):
+    if settings.depth_scale or (not counts["webcam"] and any(settings.source_overrides().values())):
         raise DepthmarkError(
             "depth_scale is for files, and intrinsics and mirrored for files and webcams: "
             "a depth camera knows its own"
@@ -58,8 +58,8 @@ def _engine_and_sinks(
 ) -> list[Worker]:
     check_outputs(settings, filter(None, [settings.replay]), overwrite)
     sinks = sink_workers(settings)
-    arguments = settings, uuid.uuid4().hex, alone, new_tracker, [sink.vitals for sink in sinks]
-    return [Worker("engine", EngineVitals, run_engine, *arguments), *sinks]
+    arguments = settings, uuid.uuid4().hex, alone, new_tracker, [sink.state for sink in sinks]
+    return [Worker("engine", EngineState, run_engine, *arguments), *sinks]
 
 
 def run_live(
@@ -69,7 +69,7 @@ def run_live(
     overwrite: bool = False,
 ) -> None:
     workers = _engine_and_sinks(settings, False, new_tracker, overwrite)
-    run_captures(settings, sources, Destination(engine=workers[0].vitals), workers)
+    run_captures(settings, sources, CaptureTarget(engine=workers[0].state), workers)
 
 
 def run_engine_alone(settings: Settings, overwrite: bool) -> None:
@@ -78,16 +78,16 @@ def run_engine_alone(settings: Settings, overwrite: bool) -> None:
 
 
 def run_captures(
-    settings: Settings, sources: list[Opener], destination: Destination, others: list[Worker]
+    settings: Settings, sources: list[Opener], target: CaptureTarget, others: list[Worker]
 ) -> None:
-    destination = replace(destination, record=settings.record)
-    captures = [Worker("capture", CaptureVitals, run_capture, s, destination) for s in sources]
+    target = replace(target, record=settings.record)
+    captures = [Worker("capture", CaptureState, run_capture, s, target) for s in sources]
     with new_recording(settings.record) if settings.record else nullcontext():
         supervise(captures, others, settings.hang_timeout_s)
     if settings.record:
-        saved = sum(capture.vitals.saved for capture in captures)
-        if lost := sum(capture.vitals.unrecorded for capture in captures):
+        saved = sum(capture.state.saved for capture in captures)
+        if lost := sum(capture.state.unrecorded for capture in captures):
             raise DepthmarkError(
                 f"{settings.record}: {lost} frames were lost, and {saved} recorded"
             )
-        say(f"{settings.record}: {saved} frames recorded")
+        echo(f"{settings.record}: {saved} frames recorded")

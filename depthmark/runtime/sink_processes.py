@@ -15,13 +15,13 @@ import psutil
 import zmq
 
 from depthmark.config import Settings
-from depthmark.errors import DepthmarkError, needing
+from depthmark.errors import DepthmarkError, requires_extra
 from depthmark.models.weight_files import route_folders
-from depthmark.runtime.supervisor import Vitals, Worker
-from depthmark.runtime.writers import describe, writing
+from depthmark.runtime.supervisor import Worker, WorkerState
+from depthmark.runtime.writers import open_outputs, run_metadata
 from depthmark.streaming import wire
 from depthmark.streaming.sockets import Server
-from depthmark.utils.console import say
+from depthmark.utils.console import echo
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _VIEW_HZ = 15
 _OVERLAY_AHEAD = 30  # frames that may wait to be drawn
 
 
-class SinkVitals(Vitals):
+class SinkState(WorkerState):
     _fields_ = (
         ("endpoint", ctypes.c_char * 64),
         ("ready", ctypes.c_bool),
@@ -47,90 +47,88 @@ def _checksum(source: str) -> int:
     return zlib.crc32(source.encode(errors="replace"))
 
 
-class Tap:
+class SinkSender:
     """The engine's end. It connects, so that no other program can ask for the frames."""
 
-    def __init__(self, server: Server, sink: SinkVitals) -> None:
+    def __init__(self, server: Server, sink: SinkState) -> None:
         options: dict[int, int] = {zmq.SNDHWM: _QUEUED_RESULTS, zmq.LINGER: _FLUSH_MS}
         self._sink, self._socket = sink, server.connect(zmq.PUSH, sink.endpoint.decode(), options)
         sink.sent_frames = sink.frames  # any that were on their way went with the last engine
 
-    def offer(self, published: bytes, delivery: wire.Delivery) -> None:
+    def offer(self, published: bytes, frame_message: wire.FrameMessage) -> None:
         sink, parts = self._sink, [published]
         is_due = sink.sent_frames < sink.wanted_frames
-        if is_due and sink.wanted_source in (0, _checksum(delivery.frame.source)):
+        if is_due and sink.wanted_source in (0, _checksum(frame_message.frame.source)):
             sink.sent_frames += 1
-            parts += wire.encode_delivery(delivery)
+            parts += wire.encode_frame_message(frame_message)
         elif not sink.wants_results:
             return
         with suppress(zmq.Again):  # the sink sees the gap
             self._socket.send_multipart(parts, zmq.NOBLOCK, copy=False)
 
 
-def _received(
-    vitals: SinkVitals, before_waiting: Callable[[], None] = lambda: None
-) -> Iterator[Any]:
+def _received(state: SinkState, before_waiting: Callable[[], None] = lambda: None) -> Iterator[Any]:
     """Each result with its sequence number and perhaps its frame, until the engine has ended."""
     with closing(Server(None)) as server:
         options: dict[int, int] = {zmq.MAXMSGSIZE: 2 * wire.MAX_FRAME_BYTES}
-        socket = server.bind(zmq.PULL, vitals.endpoint.decode() or "tcp://127.0.0.1:*", options)
-        vitals.sent_frames = vitals.frames
+        socket = server.bind(zmq.PULL, state.endpoint.decode() or "tcp://127.0.0.1:*", options)
+        state.sent_frames = state.frames
         before_waiting()
-        vitals.endpoint, vitals.ready = socket.get(zmq.LAST_ENDPOINT), True
-        while vitals.beat(_PATIENCE_S) or socket.poll(_POLL_MS):
+        state.endpoint, state.ready = socket.get(zmq.LAST_ENDPOINT), True
+        while state.heartbeat(_PATIENCE_S) or socket.poll(_POLL_MS):
             before_waiting()
             if socket.poll(_POLL_MS):
                 published, *parts = socket.recv_multipart()
                 try:
-                    frame = wire.decode_delivery(parts).frame if parts else None
+                    frame = wire.decode_frame_message(parts).frame if parts else None
                     message = *wire.decode_result(published), frame
                 except DepthmarkError:
                     continue  # it is not the engine's
-                vitals.frames += bool(frame)
+                state.frames += bool(frame)
                 yield message
 
 
-def run_outputs(vitals: SinkVitals, settings: Settings) -> None:
-    expected, vitals.wants_results = 0, True
-    with writing(settings, describe(settings)) as write:
-        for result, sequence, _ in _received(vitals):
+def run_outputs(state: SinkState, settings: Settings) -> None:
+    expected, state.wants_results = 0, True
+    with open_outputs(settings, run_metadata(settings)) as write:
+        for result, sequence, _ in _received(state):
             if sequence > expected:
                 log.warning("the outputs lack %d results", sequence - expected)
             expected = sequence + 1
             write(result)
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
 
 
-def run_overlay(vitals: SinkVitals, settings: Settings) -> None:
+def run_overlay(state: SinkState, settings: Settings) -> None:
     from depthmark.viewing.overlay import Overlay
 
     def ask() -> None:
-        vitals.wanted_frames = vitals.frames + _OVERLAY_AHEAD
+        state.wanted_frames = state.frames + _OVERLAY_AHEAD
 
     assert settings.overlay is not None
-    _give_way()
+    _lower_priority()
     with closing(Overlay(settings.overlay)) as overlay:
-        for result, _, frame in _received(vitals, ask):
+        for result, _, frame in _received(state, ask):
             overlay.show(frame, result)
 
 
-def run_viewer(vitals: SinkVitals, settings: Settings) -> None:
-    with needing("view", "--view"):
+def run_viewer(state: SinkState, settings: Settings) -> None:
+    with requires_extra("view", "--view"):
         from depthmark.viewing.page import Page
 
     def ask() -> None:
-        vitals.wants_results, vitals.wanted_source = page.is_watched(), _checksum(page.source())
-        if vitals.wants_results and time.monotonic() > shown_at_s + 1 / _VIEW_HZ:
-            vitals.wanted_frames = vitals.frames + 1
+        state.wants_results, state.wanted_source = page.is_watched(), _checksum(page.source())
+        if state.wants_results and time.monotonic() > shown_at_s + 1 / _VIEW_HZ:
+            state.wanted_frames = state.frames + 1
 
-    _give_way()
+    _lower_priority()
     landmarker, shown_at_s = route_folders(settings.weights)["depth"] / "landmarker.onnx", 0.0
     with closing(Page(settings.view_port, landmarker)) as page:
-        say(f"the viewer is at {page.url}")
-        for result, _, frame in _received(vitals, ask):
+        echo(f"the viewer is at {page.url}")
+        for result, _, frame in _received(state, ask):
             face = page.note(result)
             if frame:
                 shown_at_s = time.monotonic()
@@ -145,7 +143,7 @@ def sink_workers(settings: Settings) -> list[Worker]:
         "viewer": (run_viewer, settings.view),
     }
     return [
-        Worker(name, SinkVitals, target, settings, restarts=name == "viewer")
+        Worker(name, SinkState, target, settings, restarts=name == "viewer")
         for name, (target, is_wanted) in wanted.items()
         if is_wanted
     ]

@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass, field
 
 from depthmark.face import Result
-from depthmark.streaming.outputs.base import About
+from depthmark.streaming.outputs.base import RunMetadata
 from depthmark.streaming.status import SourceStatus, Status
-from depthmark.streaming.wire import Delivery
+from depthmark.streaming.wire import FrameMessage
 
 _NO_FRAMES_AFTER_S = 1.0
 _STATES = ("tracking", "no face", "no frames")
@@ -26,31 +26,31 @@ class _Counts:
     latencies_ms: list[float] = field(default_factory=list)
 
 
-class Meter:
-    def __init__(self, run_id: str, about: About) -> None:
+class EngineStats:
+    def __init__(self, run_id: str, about: RunMetadata) -> None:
         self.rejected = 0
         self.sources: dict[str, _Counts] = {}
         self._run_id, self._about = run_id, about._asdict()
 
-    def is_repeat(self, delivery: Delivery) -> bool:
+    def is_repeat(self, frame_message: FrameMessage) -> bool:
         """A capture that is restarted or reconnected sends its last frame again."""
-        frame = delivery.frame
+        frame = frame_message.frame
         counts = self.sources.get(frame.source)
         return counts is not None and counts.last_frame == (frame.index, frame.timestamp_ns)
 
-    def count(self, delivery: Delivery, result: Result) -> None:
+    def count(self, frame_message: FrameMessage, result: Result) -> None:
         counts = self.sources.get(result.source) or self.sources.setdefault(
             result.source, _Counts()
         )
-        if delivery.live and counts.last_frame:
+        if frame_message.live and counts.last_frame:
             counts.dropped += max(result.frame_index - counts.last_frame[0] - 1, 0)
         now_s = time.monotonic()
         if now_s - counts.seen_at_s > _NO_FRAMES_AFTER_S:
             counts.reported_at_s = now_s  # a rate is measured between frames, so start anew
         else:
-            counts.latencies_ms.append((time.time_ns() - delivery.captured_ns) / 1e6)
+            counts.latencies_ms.append((time.time_ns() - frame_message.captured_ns) / 1e6)
         counts.last_frame, counts.seen_at_s = (result.frame_index, result.timestamp_ns), now_s
-        counts.faces, counts.unrecorded = len(result.faces), delivery.unrecorded
+        counts.faces, counts.unrecorded = len(result.faces), frame_message.unrecorded
 
     def status(self, disconnects: int) -> Status:
         sources = {name: _summarise(counts) for name, counts in self.sources.items()}

@@ -6,8 +6,8 @@ from itertools import chain, islice
 
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
-from depthmark.runtime.writers import check_outputs, writing
-from depthmark.streaming.outputs.base import About
+from depthmark.runtime.writers import check_outputs, open_outputs
+from depthmark.streaming.outputs.base import RunMetadata
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,9 @@ def run_subscription(
             time.sleep(0.02)
         others = islice(iter(lambda: subscriber.recv(timeout_s), None), count and count - 1)
         try:
-            with writing(settings, About.told(status.about if status else {}), True) as write:
+            with open_outputs(
+                settings, RunMetadata.from_dict(status.about if status else {}), True
+            ) as write:
                 for result in chain([first], others):
                     write(result)
         finally:

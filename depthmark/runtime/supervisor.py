@@ -23,27 +23,27 @@ log = logging.getLogger(__name__)
 _TICK_S = 0.05
 _STARTING_S = 3600.0  # the first start compiles, and TensorRT on a Jetson takes its time
 _STOPPING_S = 2.0
-_MOST_CRASHES = 5  # in a row, with no frame in between
+_MAX_CRASHES = 5  # in a row, with no frame in between
 _STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
 
 
-class Vitals(ctypes.Structure):
+class WorkerState(ctypes.Structure):
     """Memory that a worker shares with the supervisor. Subclasses add what outlives a restart."""
 
     _fields_: ClassVar[Any] = (
         ("beats", ctypes.c_uint64),
-        ("patience_s", ctypes.c_double),
+        ("timeout_s", ctypes.c_double),
         ("frames", ctypes.c_uint64),
         ("restarts", ctypes.c_uint64),
         ("stop", ctypes.c_bool),
         ("finished", ctypes.c_bool),
     )
 
-    def beat(self, patience_s: float = 0.0) -> bool:
-        """Show life, and promise more within the usual time or `patience_s`. False means stop."""
-        self.patience_s = patience_s
+    def heartbeat(self, timeout_s: float = 0.0) -> bool:
+        """Show life, and promise more within the usual time or `timeout_s`. False means stop."""
+        self.timeout_s = timeout_s
         self.beats += 1
         return not self.stop
 
@@ -54,23 +54,23 @@ class Worker:
     def __init__(
         self,
         name: str,
-        vitals: type[Vitals],
+        state: type[WorkerState],
         target: Callable[..., None],
         *arguments: Any,
         restarts: bool = True,
     ):
         self.name, self._restarts = name, restarts
-        self.vitals: Any = RawValue(vitals)
+        self.state: Any = RawValue(state)
         self._target, self._arguments = target, arguments
         self._process: BaseProcess | None = None
         self._crashes = self._hangs = self._frames_at_start = self._beats = 0
         self._silent_s = 0.0
 
     def start(self) -> None:
-        self.vitals.patience_s = _STARTING_S
-        self._frames_at_start, self._silent_s = self.vitals.frames, 0.0
+        self.state.timeout_s = _STARTING_S
+        self._frames_at_start, self._silent_s = self.state.frames, 0.0
         self._process = multiprocessing.get_context("spawn").Process(
-            target=_work, args=(self._target, self.vitals, *self._arguments), name=self.name
+            target=_work, args=(self._target, self.state, *self._arguments), name=self.name
         )
         # Ignoring is inherited, so Ctrl-C cannot interrupt the child's imports.
         with _handling([signal.SIGINT], signal.SIG_IGN):
@@ -79,33 +79,33 @@ class Worker:
     def check(self, hang_timeout_s: float) -> None:
         """Called each tick. It counts ticks, not seconds, so a laptop's sleep is no hang."""
         assert self._process is not None
-        if self.vitals.finished:
+        if self.state.finished:
             return
-        self._silent_s = self._silent_s + _TICK_S if self.vitals.beats == self._beats else 0.0
-        self._beats = self.vitals.beats
-        if self.vitals.frames != self._frames_at_start:
+        self._silent_s = self._silent_s + _TICK_S if self.state.beats == self._beats else 0.0
+        self._beats = self.state.beats
+        if self.state.frames != self._frames_at_start:
             self._crashes = 0
         exit_code = self._process.exitcode
         if exit_code == BAD_INPUT:
             raise SystemExit(BAD_INPUT)  # it has said why
         if exit_code is None:
             # A worker that never gets a frame done may just be slow, so it is given longer.
-            if self._silent_s <= max(self.vitals.patience_s, hang_timeout_s * 2**self._hangs):
+            if self._silent_s <= max(self.state.timeout_s, hang_timeout_s * 2**self._hangs):
                 return
-            self._hangs = self._hangs + 1 if self.vitals.frames == self._frames_at_start else 0
+            self._hangs = self._hangs + 1 if self.state.frames == self._frames_at_start else 0
             cause = f"hung for {self._silent_s:.1f} s"
-        elif self.vitals.finished:
+        elif self.state.finished:
             return
         else:
             self._crashes += 1
             cause = f"ended with code {exit_code}"
         if not self._restarts:
             raise DepthmarkError(f"the {self.name} process {cause}")
-        if self._crashes > _MOST_CRASHES:
+        if self._crashes > _MAX_CRASHES:
             raise DepthmarkError(f"the {self.name} process {cause}, {self._crashes} times in a row")
         log.warning("the %s process %s; restarting it", self.name, cause)
         self.end(0)
-        self.vitals.restarts += 1
+        self.state.restarts += 1
         self.start()
 
     def has_failed(self) -> bool:
@@ -113,9 +113,9 @@ class Worker:
 
     def end(self, grace_s: float) -> None:
         if self._process is not None and self._process.pid is not None:
-            if grace_s and self.vitals.patience_s != _STARTING_S:
+            if grace_s and self.state.timeout_s != _STARTING_S:
                 self._process.join(grace_s)
-                self._process.join(self.vitals.patience_s)  # it may be flushing to a slow disk
+                self._process.join(self.state.timeout_s)  # it may be flushing to a slow disk
             self._process.kill()
             self._process.join()
 
@@ -130,7 +130,7 @@ def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: floa
         try:
             for worker in others + captures:
                 worker.start()
-            while not (captures and all(worker.vitals.finished for worker in captures)):
+            while not (captures and all(worker.state.finished for worker in captures)):
                 time.sleep(_TICK_S)
                 if signals:
                     break
@@ -139,7 +139,7 @@ def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: floa
         finally:
             for workers in (captures, others[:1], others[1:]):
                 for worker in workers:
-                    worker.vitals.stop = True
+                    worker.state.stop = True
                 for worker in workers:
                     worker.end(_STOPPING_S)
     if any(worker.has_failed() for worker in others):  # such as a full disk, as a file is closed
@@ -158,18 +158,18 @@ def _handling(numbers: list[Any], handler: Any) -> Iterator[None]:
             signal.signal(number, previous)
 
 
-def _work(target: Callable[..., None], vitals: Vitals, *arguments: Any) -> None:
+def _work(target: Callable[..., None], state: WorkerState, *arguments: Any) -> None:
     for number in _STOP_SIGNALS:  # they reach the whole group, and the supervisor sets the order
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    threading.Thread(target=_end_with_parent, args=(vitals,), daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(state,), daemon=True).start()
     start_logging()
     with reporting_errors():
-        target(vitals, *arguments)
+        target(state, *arguments)
 
 
-def _end_with_parent(vitals: Vitals) -> None:
+def _end_with_parent(state: WorkerState) -> None:
     await_parent()
-    vitals.stop = True
-    time.sleep(0 if vitals.patience_s == _STARTING_S else _STOPPING_S)
+    state.stop = True
+    time.sleep(0 if state.timeout_s == _STARTING_S else _STOPPING_S)
     os._exit(1)

@@ -14,25 +14,28 @@ from depthmark.config import TRACKER_SETTINGS, Settings
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
-from depthmark.runtime.writers import check_outputs, describe, writing
+from depthmark.runtime.writers import check_outputs, open_outputs, run_metadata
 from depthmark.streaming.outputs.files import ABOUT_SUFFIX
-from depthmark.utils.prefetch import ahead
+from depthmark.utils.prefetch import prefetch
 from depthmark.utils.text import printable
 
 if TYPE_CHECKING:
     from depthmark.engine.tracker import Tracker
-    from depthmark.jobs import Batch
+    from depthmark.jobs import JobSpec
 
 log = logging.getLogger(__name__)
 
-_MOST_OPEN_FILES = 16
+_MAX_OPEN_FILES = 16
 _PIECE_BYTES = 2**20
 
 
 def track_files(files: list[str], settings: Settings, overwrite: bool, quiet: bool = False) -> None:
     check_outputs(settings, files, overwrite)
     with ExitStack() as stack:
-        write, overlay = stack.enter_context(writing(settings, describe(settings), True)), None
+        write, overlay = (
+            stack.enter_context(open_outputs(settings, run_metadata(settings), True)),
+            None,
+        )
         if settings.overlay:
             from depthmark.viewing.overlay import Overlay
 
@@ -96,15 +99,15 @@ def inputs_in(folder: Path) -> list[Path]:
     return [path for path in sources_in(folder) if not Path(f"{path}{ABOUT_SUFFIX}").exists()]
 
 
-def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> "Batch":
-    from depthmark.jobs import RECORDS, Batch
+def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> "JobSpec":
+    from depthmark.jobs import RECORDS, JobSpec
     from depthmark.models.weight_files import route_folders, weights_hash
 
     recipe = settings.model_dump_json() + weights_hash(route_folders(settings.weights))
     if isinstance(settings.intrinsics, Path):
         recipe += repr(settings.intrinsics.read_bytes())
     work = partial(_track_job, settings, out / RECORDS, suffix)
-    return Batch(work, (suffix, suffix + ABOUT_SUFFIX), recipe, out, overwrite)
+    return JobSpec(work, (suffix, suffix + ABOUT_SUFFIX), recipe, out, overwrite)
 
 
 def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame], None, None]:
@@ -114,8 +117,8 @@ def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame
     def read(file: str) -> Generator[tuple[str, Frame], None, None]:
         # Decoding takes longer than tracking. A camera's next frame might never come.
         with (
-            open_source(file, **settings.about_files()) as source,
-            closing(ahead(iter(source))) as early,
+            open_source(file, **settings.source_overrides()) as source,
+            closing(prefetch(iter(source))) as early,
         ):
             for frame in source if source.live else early:
                 if len(files) > 1:  # files in different folders may have one name
@@ -124,7 +127,7 @@ def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame
                 yield file, frame
 
     unopened = map(read, files)
-    readers = deque(islice(unopened, _MOST_OPEN_FILES))
+    readers = deque(islice(unopened, _MAX_OPEN_FILES))
     try:
         while readers:
             if turn := next(readers[0], None):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from depthmark._version import __version__
 from depthmark.config import TRACKER_SETTINGS, Settings
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.face import Result
 from depthmark.models.scheme import read_scheme
 from depthmark.models.weight_files import route_folders, weights_hash
 from depthmark.names import POINT_NAMES
-from depthmark.streaming.outputs.base import About, Output
+from depthmark.streaming.outputs.base import Output, RunMetadata
 from depthmark.streaming.outputs.files import open_file
 from depthmark.streaming.outputs.jsonl_file import JsonLinesFile
 from depthmark.streaming.outputs.senders import open_sender
@@ -22,14 +22,16 @@ from depthmark.utils.files import check_free
 Write = Callable[[Result], None]
 
 
-def describe(settings: Settings) -> About:
+def run_metadata(settings: Settings) -> RunMetadata:
     """With the settings that shape a result, and no path."""
     folders = route_folders(settings.weights, settings.mode)
-    values = settings.model_dump(include=TRACKER_SETTINGS - {"weights"}) | settings.about_files()
+    values = (
+        settings.model_dump(include=TRACKER_SETTINGS - {"weights"}) | settings.source_overrides()
+    )
     if isinstance(settings.intrinsics, Path):
         values["intrinsics"] = os.fsencode(settings.intrinsics.name).decode(errors="replace")
     scheme = read_scheme(folders)
-    return About(
+    return RunMetadata(
         __version__, weights_hash(folders), values, scheme.names if scheme else POINT_NAMES
     )
 
@@ -47,7 +49,7 @@ def check_outputs(settings: Settings, inputs: Iterable[str | Path], overwrite: b
 
 
 @contextmanager
-def writing(settings: Settings, about: About, or_print: bool = False) -> Iterator[Write]:
+def open_outputs(settings: Settings, about: RunMetadata, or_print: bool = False) -> Iterator[Write]:
     """A file is touched only once there is a result, so bad input costs no earlier output."""
     with ExitStack() as stack:
         senders = [open_sender(url, about, stack) for url in settings.send]
@@ -56,14 +58,14 @@ def writing(settings: Settings, about: About, or_print: bool = False) -> Iterato
         files: dict[Path, Output] = {}
 
         def close(path: Path) -> None:
-            with blaming(path):
+            with error_context(path):
                 files[path].close()
 
         def write(result: Result) -> None:
             for sender in senders:
                 sender.write(result)
             for path in settings.out:
-                with blaming(path):
+                with error_context(path):
                     if path not in files:
                         files[path] = open_file(path, about)
                         stack.callback(close, path)

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from depthmark.jobs import Batch, Job, run_batch
+from depthmark.jobs import Job, JobSpec, Parallelism, run_batch
 from depthmark.models.weight_files import route_folders, weights_hash
 from depthmark.scans import outputs
 from depthmark.scans.landmarks import Scan, landmark_file
@@ -49,11 +49,11 @@ def _work(
 
 
 def scan_all(
-    jobs: list[Job], out: Path, overwrite: bool, weights: Path | None, **where: Any
+    jobs: list[Job], out: Path, overwrite: bool, weights: Path | None, parallelism: Parallelism
 ) -> list[Job]:
     digest = _hash(weights)
-    batch = Batch(partial(_work, weights, digest), _SUFFIXES, digest, out, overwrite)
-    finished = run_batch(batch, jobs, **where)
+    batch = JobSpec(partial(_work, weights, digest), _SUFFIXES, digest, out, overwrite)
+    finished = run_batch(batch, jobs, parallelism)
     if finished and len(jobs) > 1:
         scans = [orjson.loads(batch.output(job, ".json").read_bytes()) for job in finished]
         _extend(out / "scans.csv", outputs.as_table(scans), overwrite)

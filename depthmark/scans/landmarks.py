@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from depthmark.engine.backends.select import ONNX
-from depthmark.engine.core.batching import Task, finish, together
+from depthmark.engine.core.batching import Task, gather, run
 from depthmark.engine.core.route import ONE_PASS
 from depthmark.engine.core.view import CAMERA_DOWN, look_at
 from depthmark.engine.depth.route import DepthRoute
@@ -28,7 +28,7 @@ _SURFACE_TURNS = [rotation_from_angles(*a, 0) for a in ((0, 0), (-55, -10), (55,
 _SURFACE_PX = 400
 _SURFACE_REACH_PX = 10
 _HOLE_BEYOND_MM = 6.0
-_MOST_SNAP_MM, _FADE_MM = 4.0, 1.0  # fading, so that a point at that limit does not jump
+_MAX_SNAP_MM, _FADE_MM = 4.0, 1.0  # fading, so that a point at that limit does not jump
 _BLEND_MM = 0.5  # hides the pixels' grid
 
 
@@ -67,9 +67,9 @@ def landmark_file(path: Path, weights: Path | None) -> tuple[Scan, Surface]:
 
 def landmark_surface(surface: Surface, weights: Path | None = None) -> Scan:
     route, scheme = load_route(weights)
-    head = finish(find_head(route, surface))
+    head = run(find_head(route, surface))
     surface = around(surface, head)
-    views = finish(together([_measure(route, surface, head, turn) for turn in _MEASURING_TURNS]))
+    views = run(gather([_measure(route, surface, head, rotation) for rotation in _MEASURING_TURNS]))
     points, sigmas_mm = map(np.array, zip(*views, strict=True))
     shares = sigmas_mm**-2 / (sigmas_mm**-2).sum(axis=0)
     points = (points * shares[..., None]).sum(axis=0)
@@ -83,12 +83,14 @@ def landmark_surface(surface: Surface, weights: Path | None = None) -> Scan:
 
 
 def _measure(
-    route: DepthRoute, surface: Surface, head: Head, turn: np.ndarray
+    route: DepthRoute, surface: Surface, head: Head, rotation: np.ndarray
 ) -> Task[tuple[np.ndarray, np.ndarray]]:
-    to_camera = head.to_camera(turn)
+    to_camera = head.to_camera(rotation)
     depth = render(surface, to_camera, VIEW_PX)
-    view = look_at(np.array([0, 0, CAMERA_MM]), turn @ CAMERA_DOWN, 1.0)
-    face = yield from route.confirm(depth, (yield from route.measure(depth, view, ONE_PASS)))
+    view = look_at(np.array([0, 0, CAMERA_MM]), rotation @ CAMERA_DOWN, 1.0)
+    face = yield from route.average_augmented(
+        depth, (yield from route.measure(depth, view, ONE_PASS))
+    )
     return transformed(face.points_mm, np.linalg.inv(to_camera)), face.sigma_mm
 
 
@@ -99,8 +101,8 @@ def _onto_surface(
     steps = np.arange(-_SURFACE_REACH_PX, _SURFACE_REACH_PX + 1)
     window = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
     places, over_hole = [], np.ones(len(points), bool)
-    for turn in _SURFACE_TURNS:
-        to_camera = head.to_camera(turn)
+    for rotation in _SURFACE_TURNS:
+        to_camera = head.to_camera(rotation)
         depth_mm, _, K = render(surface, to_camera, _SURFACE_PX)
         points_mm = transformed(points, to_camera)
         pixels = (project(points_mm, K).round().astype(int)[:, None] + window).clip(
@@ -122,6 +124,6 @@ def _onto_surface(
         squares_mm(nearest) < 1
     )
     snapped = (near * weights[..., None]).sum(axis=1) / weights.sum(axis=1, keepdims=True)
-    beyond_mm = np.sqrt(gaps.min(axis=1)) - _MOST_SNAP_MM
+    beyond_mm = np.sqrt(gaps.min(axis=1)) - _MAX_SNAP_MM
     shares = (1 - beyond_mm / _FADE_MM).clip(0, 1) * ~over_hole
     return points + shares[:, None] * (snapped - points), shares < 1

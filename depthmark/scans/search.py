@@ -8,7 +8,7 @@ import numpy as np
 from depthmark.engine.core.batching import Network, Task
 from depthmark.engine.core.route import STARTING_PASSES
 from depthmark.engine.core.types import Measurement
-from depthmark.engine.core.view import CAMERA_DOWN, frame_along, look_at
+from depthmark.engine.core.view import CAMERA_DOWN, look_at, look_at_rotation
 from depthmark.engine.depth.detector import CENTRE_BEHIND_SKIN_MM
 from depthmark.engine.depth.pyramid import detector_input
 from depthmark.engine.depth.route import DepthRoute
@@ -64,7 +64,7 @@ def _guesses(
     to_px, found = np.array([1 / _PITCH_MM, 1 / _PITCH_MM, 1]), []
     centre = np.array([(side_px - 1) / 2] * 2 + [0])
     for direction, roll in product(_DIRECTIONS, (FRONTAL, _EIGHTH_TURN)):
-        axes = roll @ frame_along(direction, np.array([0.3, 1, 0.2]))
+        axes = roll @ look_at_rotation(direction, np.array([0.3, 1, 0.2]))
         depth_mm = splat(points_mm @ (axes.T * to_px) + centre, side_px, spacings_px)
         for _ in range(4):
             pitch_mm = np.where(depth_mm < FAR_MM, _PITCH_MM + depth_mm / _FOCAL_PX, np.float32(0))
@@ -93,12 +93,12 @@ def _face_it(route: DepthRoute, surface: Surface, head: Head) -> Task[tuple[Meas
         to_camera = head.to_camera(FRONTAL)
         depth = render(around(surface, head), to_camera, VIEW_PX)
         face = yield from route.measure(depth, view, STARTING_PASSES)
-        if not face.is_likely:
+        if not face.can_keep_track:
             break
         head = Head(
             transformed(face.centre_mm, np.linalg.inv(to_camera)),
             face.pose[:3, :3].T @ head.axes,
-            head.mm_per_unit / face.next_view.size,
+            head.mm_per_unit / face.next_view.head_scale,
         )
     return face, head
 
@@ -114,9 +114,9 @@ def find_head(route: DepthRoute, surface: Surface) -> Task[Head]:
             _guesses(route.detector, some, middle, radius_mm / radius), _CANDIDATES
         ):
             face, head = yield from _face_it(route, surface, guess)
-            if face.is_sure and face.doubt_mm < _CLEAR_DOUBT_MM:
+            if face.can_start_track and face.median_sigma_mm < _CLEAR_DOUBT_MM:
                 return head
-            faces += [(face.doubt_mm, head)] * face.is_sure
+            faces += [(face.median_sigma_mm, head)] * face.can_start_track
     if not faces:
         raise NoFaceError("no face was found in it")
     return min(faces, key=lambda each: each[0])[1]

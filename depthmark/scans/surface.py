@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.scans.range_images import read_abs, read_bnt
 from depthmark.scans.vrml import read_vrml
 
 MAX_FILE_BYTES = 2**31
-_FEWEST_POINTS = 200
+_MIN_POINTS = 200
 
 
 class Surface(NamedTuple):
@@ -53,7 +53,9 @@ def format_of(path: Path) -> str:
 def read_surface(path: Path) -> Surface:
     suffix = format_of(path)
     # What a parser raises on damaged bytes is its own affair.
-    with blaming(path, Exception, as_=f"it is cut off, damaged or not a {suffix} file"):
+    with error_context(
+        path, Exception, description=f"it is cut off, damaged or not a {suffix} file"
+    ):
         if not 0 < path.stat().st_size <= MAX_FILE_BYTES:
             raise DepthmarkError(f"it must have from 1 to {MAX_FILE_BYTES} bytes")
         if suffix not in READERS:
@@ -69,6 +71,6 @@ def checked(vertices: np.ndarray, triangles: np.ndarray) -> Surface:
     if not is_known.all():
         triangles = (np.cumsum(is_known) - 1)[triangles[is_known[triangles].all(axis=1)]]
         vertices = vertices[is_known]
-    if len(vertices) < _FEWEST_POINTS:
+    if len(vertices) < _MIN_POINTS:
         raise DepthmarkError(f"it has {len(vertices)} points, too few for a face")
     return Surface(np.ascontiguousarray(vertices, float), np.ascontiguousarray(triangles, np.int32))

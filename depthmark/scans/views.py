@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depthmark.engine.core.types import Depth
-from depthmark.engine.core.view import CAMERA_DOWN, frame_along
-from depthmark.geometry import intrinsics, project, rigid_transform
-from depthmark.models.spec import LANDMARKS
+from depthmark.engine.core.types import DepthImage
+from depthmark.engine.core.view import CAMERA_DOWN, look_at_rotation
+from depthmark.geometry import project, rigid_transform, square_pinhole
+from depthmark.models.spec import NUM_LANDMARKS
 from depthmark.scans.surface import Surface
 from depthmark.utils.compiled import compiled
 from depthmark.utils.raster import FAR_MM, NO_PAINTS, rasterise
@@ -17,7 +17,7 @@ FIELD_MM = 260.0
 _HEAD_RADIUS_MM = 170.0
 _SAME_LAYER_MM = 7.0
 _CUBE_MM, _WIDEST_SPACING_MM = 14.0, 7.0
-_MOST_CLOUD_POINTS = 150_000
+_MAX_CLOUD_POINTS = 150_000
 _LANDMARKS_RADIUS_MM = 52.0
 
 
@@ -28,9 +28,9 @@ class Head(NamedTuple):
     axes: np.ndarray  # (3, 3), whose rows are its x, y and z
     mm_per_unit: float
 
-    def to_camera(self, turn: np.ndarray) -> np.ndarray:
-        """4x4, from the file to a camera that sees the head turned by `turn`."""
-        linear = turn @ self.axes * self.mm_per_unit
+    def to_camera(self, rotation: np.ndarray) -> np.ndarray:
+        """4x4, from the file to a camera that sees the head turned by `rotation`."""
+        linear = rotation @ self.axes * self.mm_per_unit
         return rigid_transform(linear, np.array([0, 0, CAMERA_MM]) - linear @ self.centre)
 
 
@@ -38,13 +38,13 @@ def head_through(points: np.ndarray) -> Head:
     """A rough one, for a picture. Without iBUG's 68 points, the file's y is taken for up."""
     centre = points.mean(axis=0)
     forward = np.linalg.svd(points - centre)[2][2]
-    if len(points) == LANDMARKS:
+    if len(points) == NUM_LANDMARKS:
         down, across = points[8] - points[27], points[45] - points[36]
         forward = np.cross(across, down)
     else:
         down, forward = -CAMERA_DOWN, forward * -np.sign(forward[2] or 1)
     radius = np.linalg.norm(points - centre, axis=1).mean() or 1
-    return Head(centre, frame_along(forward, down), _LANDMARKS_RADIUS_MM / radius)
+    return Head(centre, look_at_rotation(forward, down), _LANDMARKS_RADIUS_MM / radius)
 
 
 def transformed(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
@@ -58,13 +58,13 @@ def around(surface: Surface, head: Head) -> Surface:
     ) ** 2
     if not len(surface.triangles):
         near = np.random.default_rng(0).permutation(np.flatnonzero(is_near))
-        return Surface(surface.vertices[near[:_MOST_CLOUD_POINTS]], surface.triangles)
+        return Surface(surface.vertices[near[:_MAX_CLOUD_POINTS]], surface.triangles)
     return Surface(surface.vertices, surface.triangles[is_near[surface.triangles].any(axis=1)])
 
 
-def render(surface: Surface, to_camera: np.ndarray, side_px: int) -> Depth:
+def render(surface: Surface, to_camera: np.ndarray, side_px: int) -> DepthImage:
     middle_px = (side_px - 1) / 2
-    K = intrinsics(side_px * CAMERA_MM / FIELD_MM, middle_px, middle_px)
+    K = square_pinhole(side_px * CAMERA_MM / FIELD_MM, middle_px, middle_px)
     if len(surface.triangles):
         depth_mm = np.full((side_px, side_px), FAR_MM, np.float32)
         unused = np.zeros(depth_mm.shape, np.uint8), np.empty((side_px, side_px, 0), np.float32)
@@ -74,7 +74,7 @@ def render(surface: Surface, to_camera: np.ndarray, side_px: int) -> Depth:
         points = np.c_[project(points_mm, K), points_mm[:, 2]]
         depth_mm = splat(points, side_px, _spacings_mm(points_mm) * (side_px / FIELD_MM))
     depth_mm[depth_mm == FAR_MM] = 0
-    return Depth(depth_mm, 1.0, K)
+    return DepthImage(depth_mm, 1.0, K)
 
 
 def _spacings_mm(points_mm: np.ndarray) -> np.ndarray:

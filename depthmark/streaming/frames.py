@@ -11,7 +11,7 @@ from typing import Any
 import zmq
 
 from depthmark.streaming import wire
-from depthmark.streaming.sockets import HEARTBEATS, Link, Monitor, Server
+from depthmark.streaming.sockets import HEARTBEATS, Monitor, ReconnectingSocket, Server
 
 _POLL_S = 0.05
 _NEXT = b"next"
@@ -22,16 +22,16 @@ class FrameSender:
 
     def __init__(self, endpoint: str, keys: Path | None) -> None:
         options = {zmq.IMMEDIATE: 1, zmq.MAXMSGSIZE: 1024, **HEARTBEATS}
-        self._link = Link(zmq.Context.instance(), zmq.DEALER, endpoint, keys, options)
+        self._link = ReconnectingSocket(zmq.Context.instance(), zmq.DEALER, endpoint, keys, options)
         self._newest: list[Any] | None = None
         self._busy = self._closing = False
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._send_until_closed, daemon=True)
         self._thread.start()
 
-    def offer(self, delivery: wire.Delivery) -> None:
+    def offer(self, frame_message: wire.FrameMessage) -> None:
         """Replaces any frame that is still waiting."""
-        parts = wire.encode_delivery(delivery)
+        parts = wire.encode_frame_message(frame_message)
         with self._changed:
             self._newest = parts
             self._changed.notify_all()
@@ -76,7 +76,7 @@ class FrameSender:
         return False
 
     def _reopened(self) -> bool:
-        if not self._link.breaks()[0]:
+        if not self._link.poll_disconnects()[0]:
             return False
         self._link.warn_if_refused()
         time.sleep(_POLL_S)
@@ -99,13 +99,13 @@ class FrameReceiver:
         while self._senders:
             self._socket.send_multipart([self._senders.pop(), _NEXT])
 
-    def receive(self, timeout_s: float) -> wire.Delivery | None:
+    def receive(self, timeout_s: float) -> wire.FrameMessage | None:
         """Raises `DepthmarkError` for a bad message."""
         if not self._socket.poll(round(timeout_s * 1000)):
             return None
         sender, *parts = self._socket.recv_multipart(copy=False)
         self._senders.append(sender.bytes)
-        return wire.decode_delivery([part.buffer for part in parts])
+        return wire.decode_frame_message([part.buffer for part in parts])
 
     def count_disconnects(self) -> int:
         self._disconnects += len(self._monitor.events())

@@ -8,7 +8,7 @@ import zmq
 import zmq.auth
 from zmq.utils import z85
 
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 
 ENGINE, CLIENT, LISTED_CLIENTS = "engine", "client", "clients"
 
@@ -23,7 +23,7 @@ def make_keys(folder: Path, clients: list[str]) -> None:
             raise DepthmarkError(
                 f"{folder / name}: that client exists, and keys are never replaced"
             )
-    with blaming(folder):
+    with error_context(folder):
         engine.mkdir(0o700, parents=True, exist_ok=True)
         (engine / LISTED_CLIENTS).mkdir(exist_ok=True)
         if not (engine / f"{ENGINE}.key_secret").exists():
@@ -48,7 +48,7 @@ def read_key(path: Path) -> tuple[bytes, bytes]:
             f"{path} is missing: of the folders that `depthmark keys` makes, give the engine "
             "`engine`, and a client the one with its name"
         )
-    with blaming(path, ValueError, KeyError, TypeError, as_="not a CURVE key"):
+    with error_context(path, ValueError, KeyError, TypeError, description="not a CURVE key"):
         public, secret = zmq.auth.load_certificate(path)
         for key in (public, secret or b"") if path.suffix == ".key_secret" else (public,):
             if len(z85.decode(key)) != 32:

@@ -130,7 +130,7 @@ class Server:
         self._context.destroy()  # each socket still gets its linger time to flush
 
 
-class Link:
+class ReconnectingSocket:
     """A connecting socket that can be made anew.
 
     ZeroMQ does not reconnect after a refused handshake or an oversized message.
@@ -170,7 +170,7 @@ class Link:
             self.close()
             raise DepthmarkError(f"cannot connect to {self.endpoint}: {error.strerror}") from None
 
-    def breaks(self) -> tuple[bool, bool]:
+    def poll_disconnects(self) -> tuple[bool, bool]:
         """Whether the connection broke since the last call, and whether it still is broken."""
         events = self.monitor.events()
         for event in events:

@@ -21,4 +21,4 @@ class Status:
     rejected: int  # malformed, oversized or unusable messages
     disconnects: int  # captures that left, or were cut off for a far oversized message
     sources: dict[str, SourceStatus]
-    about: dict = field(default_factory=dict)  # the fields of an `About`
+    about: dict = field(default_factory=dict)  # the fields of an `RunMetadata`

@@ -12,7 +12,7 @@ from depthmark.defaults import DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.streaming import wire
-from depthmark.streaming.sockets import KEEPALIVE, Link
+from depthmark.streaming.sockets import KEEPALIVE, ReconnectingSocket
 from depthmark.streaming.status import Status
 
 log = logging.getLogger(__name__)
@@ -41,10 +41,10 @@ class Subscriber:
         self._status: Status | None = None
         self._status_at_s = 0.0
 
-        def link(topic: bytes, conflate: bool) -> Link:
+        def link(topic: bytes, conflate: bool) -> ReconnectingSocket:
             options = {zmq.CONFLATE: conflate, zmq.MAXMSGSIZE: 2 * wire.MAX_PUBLISHED_BYTES}
             folder = Path(keys) if keys else None
-            return Link(
+            return ReconnectingSocket(
                 zmq.Context.instance(), zmq.SUB, endpoint, folder, options | KEEPALIVE, topic
             )
 
@@ -72,16 +72,16 @@ class Subscriber:
             except DepthmarkError as error:
                 self._reject(error)
             # It may have waited long to be read, while the engine died.
-            if self._statuses.breaks()[1]:
+            if self._statuses.poll_disconnects()[1]:
                 self._statuses.reopen()
                 if self._status and self._status.state != "stopped":
                     self._status = None
         return self._status if time.monotonic() - self._status_at_s < _STATUS_LIFE_S else None
 
-    def _receive(self, link: Link, wait_s: float) -> bytes | None:
+    def _receive(self, link: ReconnectingSocket, wait_s: float) -> bytes | None:
         if link.socket.poll(math.ceil(wait_s * 1000)):
             return link.socket.recv()
-        if link.breaks()[1] and not link.socket.poll(0):
+        if link.poll_disconnects()[1] and not link.socket.poll(0):
             if link is self._results:
                 link.warn_if_refused()
             link.reopen()

@@ -8,7 +8,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.face import Face, Pose, Result
 from depthmark.frame import FIELD_NDIM, IMAGE_FIELDS, Frame
 from depthmark.names import POINT_NAMES
@@ -36,7 +36,7 @@ _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError)
 
 
 @dataclass
-class Delivery:
+class FrameMessage:
     """A frame on its way to the engine."""
 
     frame: Frame
@@ -79,7 +79,7 @@ def encode_result(result: Result, sequence: int) -> bytes:
 
 
 def decode_result(data: bytes) -> tuple[Result, int]:
-    with blaming("a result", *_MALFORMED, as_="it is malformed"):
+    with error_context("a result", *_MALFORMED, description="it is malformed"):
         message = _unpack(data.removeprefix(RESULT_TOPIC), MAX_PUBLISHED_BYTES)
         values = _typed(
             message, run_id=str, source=str, frame_index=int, timestamp_ns=int, time_s=float
@@ -114,7 +114,7 @@ def encode_status(status: Status) -> bytes:
 
 
 def decode_status(data: bytes) -> Status:
-    with blaming("a status", *_MALFORMED, as_="it is malformed"):
+    with error_context("a status", *_MALFORMED, description="it is malformed"):
         message = _unpack(data.removeprefix(STATUS_TOPIC), MAX_PUBLISHED_BYTES)
         sources = {
             name: SourceStatus(**_typed(source, **SourceStatus.__annotations__))
@@ -124,9 +124,9 @@ def decode_status(data: bytes) -> Status:
         return Status(**_typed({"about": {}} | message, **kinds), sources=sources)
 
 
-def encode_delivery(delivery: Delivery) -> list[Any]:
+def encode_frame_message(frame_message: FrameMessage) -> list[Any]:
     """A header, then each image's own buffer."""
-    frame = delivery.frame
+    frame = frame_message.frame
     images = {
         name: np.ascontiguousarray(image)
         for name in IMAGE_FIELDS
@@ -134,7 +134,7 @@ def encode_delivery(delivery: Delivery) -> list[Any]:
     }
     if (size_bytes := sum(image.nbytes for image in images.values())) > MAX_FRAME_BYTES:
         raise DepthmarkError(f"a frame has {size_bytes} bytes, and the limit is {MAX_FRAME_BYTES}")
-    header = vars(delivery) | {
+    header = vars(frame_message) | {
         "version": VERSION,
         "frame": {name: getattr(frame, name) for name in _FRAME_VALUES},
         "images": [(name, image.dtype.str, image.shape) for name, image in images.items()],
@@ -142,8 +142,8 @@ def encode_delivery(delivery: Delivery) -> list[Any]:
     return [_pack(header), *images.values()]
 
 
-def decode_delivery(parts: Sequence[bytes | memoryview]) -> Delivery:
-    with blaming("a frame", *_MALFORMED, IndexError, as_="it is malformed"):
+def decode_frame_message(parts: Sequence[bytes | memoryview]) -> FrameMessage:
+    with error_context("a frame", *_MALFORMED, IndexError, description="it is malformed"):
         if sum(map(len, parts[1:])) > MAX_FRAME_BYTES:
             raise DepthmarkError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
         header = _unpack(parts[0], _MAX_HEADER_BYTES)
@@ -159,6 +159,6 @@ def decode_delivery(parts: Sequence[bytes | memoryview]) -> Delivery:
             ):
                 raise DepthmarkError("it holds an unknown kind of image")
             fields[name] = np.frombuffer(pixels, dtype).reshape(shape)
-        return Delivery(
+        return FrameMessage(
             Frame(**fields), **_typed(header, captured_ns=int, live=bool, unrecorded=int)
         )

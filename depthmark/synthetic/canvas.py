@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from depthmark.engine.core.view import frame_along
+from depthmark.engine.core.view import look_at_rotation
 from depthmark.geometry import project, rigid_transform
 from depthmark.utils.raster import FAR_MM, NO_PAINTS, rasterise
 
@@ -89,7 +89,7 @@ class Canvas:
         self, pose: np.ndarray, start: Vector, end: Vector, radius: float, material: Material
     ) -> None:
         along = np.subtract(end, start, dtype=float)
-        placed = pose @ rigid_transform(frame_along(along, _OBLIQUE).T, along / 2 + start)
+        placed = pose @ rigid_transform(look_at_rotation(along, _OBLIQUE).T, along / 2 + start)
         half_length = float(along @ along) ** 0.5 / 2
         self.solid(placed, (0, 0, 0), (radius, radius, radius), material, 1.0, half_length)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS
 
-_ONE_SIDED_SHARE = 0.3
+_ONE_SIDED_FRACTION = 0.3
 # How often each shape is active. Few mouth shapes at once, since their sum tears the lips.
 _CHANCE = {
     "jawOpen": 0.45, "mouthSmile": 0.25, "eyeBlink": 0.25, "browInnerUp": 0.15,
@@ -25,9 +25,9 @@ _VIVID = {
     "eyeWide": (0.07, 1.3), "cheekPuff": (0.06, 1.2), "mouthPucker": (0.07, 1.3),
     "jawOpen": (0.09, 1.4),
 }  # fmt: skip
-_VIVID_ONE_SIDED_SHARE = 0.6
+_VIVID_ONE_SIDED_FRACTION = 0.6
 _FREEHAND = ("mouthFrown", "mouthSmile", "mouthStretch", "browInnerUp", "browOuterUp")
-_FREEHAND_SHARE = 0.45
+_FREEHAND_FRACTION = 0.45
 
 
 class Pull(NamedTuple):
@@ -45,7 +45,7 @@ def random_expression(rng: np.random.Generator) -> np.ndarray:
         if rng.random() > _CHANCE.get(name, 0.07):
             continue
         weight = strength * rng.random() ** (1.5 if name == "jawOpen" else 1)
-        if name in _OPPOSED or rng.random() < _ONE_SIDED_SHARE:
+        if name in _OPPOSED or rng.random() < _ONE_SIDED_FRACTION:
             weights[shapes[rng.integers(len(shapes))]] = weight
         else:
             weights.update({shape: weight * rng.uniform(0.85, 1) for shape in shapes})
@@ -59,9 +59,9 @@ def vivid_expression(rng: np.random.Generator) -> tuple[np.ndarray, tuple[Pull, 
         if rng.random() > chance:
             continue
         shapes = [EXPRESSIONS.index(shape) for shape in EXPRESSION_GROUPS[name]]
-        shapes = [rng.choice(shapes)] if rng.random() < _VIVID_ONE_SIDED_SHARE else shapes
+        shapes = [rng.choice(shapes)] if rng.random() < _VIVID_ONE_SIDED_FRACTION else shapes
         weights[shapes] = most * rng.uniform(0.15, 1) * rng.uniform(0.85, 1, len(shapes))
-        if name in _FREEHAND and rng.random() < _FREEHAND_SHARE:
+        if name in _FREEHAND and rng.random() < _FREEHAND_FRACTION:
             gains = rng.uniform((-0.3, 1, -0.3), (1.2, 1, 1.2))
             pulls += [Pull(shape, gains, rng.uniform(8, 20)) for shape in shapes]
     return weights, tuple(pulls)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from depthmark.geometry import rigid_transform, rotation_from_angles
-from depthmark.models.spec import LANDMARKS
+from depthmark.models.spec import NUM_LANDMARKS
 from depthmark.synthetic import props
 from depthmark.synthetic.canvas import Canvas, Material
 from depthmark.synthetic.expressions import Pull
@@ -32,7 +32,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     points_mm: np.ndarray  # (68, 3)
     rotation: np.ndarray
     origin_mm: np.ndarray
@@ -62,18 +62,18 @@ class PersonRenderer:
         ).astype(np.float32)
         below_jaw = self._y - np.interp(self._z, (-100, -40, 60), (95, 75, 30)).astype(np.float32)
         self._follows_body = ramp(below_jaw, 60)[:, None]
-        self._follows_body[:LANDMARKS] = 0
+        self._follows_body[:NUM_LANDMARKS] = 0
         from_lips = np.hypot(self._x / 29, (self._y - 34) / 12)
         cheek_line = 12 - np.abs(self._x) * 0.2
         self._beard = model.is_skin * ramp(self._y - cheek_line, 14) * ramp(from_lips - 1, 0.5)
         self._beard *= ramp(-self._z - 25, 20) * ramp(112 - self._y, 25)
-        self._average_mm = model.neutral[:LANDMARKS]
+        self._average_mm = model.neutral[:NUM_LANDMARKS]
         self._feature_moves = feature_moves(model.neutral)
         self.cheeks = cheek_lines(model)
 
     def draw(
         self, canvas: Canvas, rng: Generator, placement: Placement, bare: bool = False
-    ) -> Truth:
+    ) -> GroundTruth:
         """`rng` alone decides who it is, so one seed gives the same person in every placement.
 
         A `bare` person has no beard, and wears nothing on the head.
@@ -81,9 +81,9 @@ class PersonRenderer:
         vertices = self._identity(rng, placement.size)
         if placement.features_mm is not None:
             vertices += np.tensordot(placement.features_mm, self._feature_moves, 1)
-        at_rest = vertices[:LANDMARKS].copy()
+        at_rest = vertices[:NUM_LANDMARKS].copy()
         vertices += self.movement_mm(placement)
-        landmarks, cheeks = vertices[:LANDMARKS].astype(float), vertices[self.cheeks]
+        landmarks, cheeks = vertices[:NUM_LANDMARKS].astype(float), vertices[self.cheeks]
 
         scaled = placement.rotation * placement.size
         pose = rigid_transform(scaled, placement.centre_mm - scaled @ self._average_mm.mean(axis=0))
@@ -104,7 +104,7 @@ class PersonRenderer:
         if not bare:
             _dress(canvas, rng, pose, at_rest, landmarks)
 
-        return Truth(
+        return GroundTruth(
             points_mm=landmarks @ scaled.T + pose[:3, 3],
             rotation=placement.rotation,
             origin_mm=scaled @ at_rest[[36, 45]].mean(axis=0) + pose[:3, 3],
@@ -116,7 +116,7 @@ class PersonRenderer:
     def movement_mm(self, placement: Placement) -> np.ndarray:
         weights, pulled_mm = placement.expression.copy(), np.float32(0)
         for shape, gains, radius_mm in placement.pulls:
-            moves_mm = self.model.expression[shape].reshape(-1, 3)[:LANDMARKS] * weights[shape]
+            moves_mm = self.model.expression[shape].reshape(-1, 3)[:NUM_LANDMARKS] * weights[shape]
             lead = np.linalg.norm(moves_mm, axis=1).argmax()
             squares = ((self.model.neutral - self.model.neutral[lead]) ** 2).sum(axis=1)
             reach = np.exp(squares / (-2 * radius_mm**2)) * ~self.model.is_teeth

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from depthmark.engine.core.view import CAMERA_DOWN, frame_along
+from depthmark.engine.core.view import CAMERA_DOWN, look_at_rotation
 from depthmark.geometry import rigid_transform, rotation_from_angles
 from depthmark.synthetic import props
 from depthmark.synthetic.canvas import Canvas
 from depthmark.synthetic.expressions import random_expression, vivid_expression
-from depthmark.synthetic.person import PersonRenderer, Placement, Truth
+from depthmark.synthetic.person import GroundTruth, PersonRenderer, Placement
 from depthmark.synthetic.shape_variation import random_features_mm
 
 MIN_VISIBLE_POINTS = 12  # with fewer in sight, a face is neither a positive nor a negative
-VIVID_SHARE = 0.45
-_OTHER_FEATURES_SHARE = 0.5
+VIVID_FRACTION = 0.45
+_OTHER_FEATURES_FRACTION = 0.5
 _LIMITS_DEG = np.array([90, 45, 35])  # yaw, pitch, roll
 
 
@@ -34,7 +34,7 @@ def random_position(rng: Generator, distance_mm: float, spread: tuple[float, flo
 
 def facing_camera(centre_mm: np.ndarray) -> np.ndarray:
     """The rotation of an upright head at `centre_mm` that looks into the camera."""
-    return frame_along(centre_mm, CAMERA_DOWN).T
+    return look_at_rotation(centre_mm, CAMERA_DOWN).T
 
 
 def random_placement(
@@ -52,11 +52,11 @@ def random_placement(
 
 
 def training_placement(rng: Generator, centre_mm: np.ndarray, size: float) -> Placement:
-    """The yardsticks' heads keep `random_placement`, so that their sets stay as they are."""
+    """The benchmarks' heads keep `random_placement`, so that their sets stay as they are."""
     placement = random_placement(rng, centre_mm, size)
-    if rng.random() < _OTHER_FEATURES_SHARE:
+    if rng.random() < _OTHER_FEATURES_FRACTION:
         placement = replace(placement, features_mm=random_features_mm(rng))
-    if rng.random() > VIVID_SHARE:
+    if rng.random() > VIVID_FRACTION:
         return placement
     expression, pulls = vivid_expression(rng)
     return replace(placement, expression=expression, pulls=pulls)
@@ -64,7 +64,7 @@ def training_placement(rng: Generator, centre_mm: np.ndarray, size: float) -> Pl
 
 def draw_face_scene(
     canvas: Canvas, people: PersonRenderer, rng: Generator, placement: Placement
-) -> list[Truth]:
+) -> list[GroundTruth]:
     """The placed person comes first."""
     faces = [people.draw(canvas, rng, placement)]
     view = rigid_transform(facing_camera(placement.centre_mm), placement.centre_mm)
@@ -85,7 +85,7 @@ def draw_face_scene(
 
 def draw_decoy_scene(
     canvas: Canvas, people: PersonRenderer, rng: Generator, centre_mm: np.ndarray
-) -> list[Truth]:
+) -> list[GroundTruth]:
     """No face at `centre_mm`, but something like one. Returns any face that is elsewhere."""
     view = rigid_transform(facing_camera(centre_mm), centre_mm)
     faces = []

@@ -85,7 +85,7 @@ def _shadow(depth_mm: np.ndarray, focal_baseline: float, quarter_turns: int) -> 
     return np.rot90(seen_at_px < np.maximum.accumulate(seen_at_px, axis=1) - 0.3, -quarter_turns)
 
 
-def measure(
+def simulate_depth(
     canvas: Canvas, sensor: Sensor, rng: Generator, flicker: Generator | None = None
 ) -> np.ndarray:
     """(H, W) float32 mm, with 0 for no reading. The canvas may be coarser than the sensor.

@@ -11,14 +11,14 @@ import numpy as np
 
 from depthmark.capture.sources import open_source
 from depthmark.engine.tracker import Tracker
-from depthmark.geometry import intrinsics, rotation_from_angles
+from depthmark.geometry import rotation_from_angles, square_pinhole
 from depthmark.synthetic.person import Placement, load_people
 from depthmark.synthetic.sensor_noise import Sensor
-from depthmark.synthetic.sequences import Camera, expression, film, light
+from depthmark.synthetic.sequences import Camera, expression, light, render_sequence
 
 _FRAMES, _PERSON_SEED = 72, 4
 _SENSOR = Sensor("structured", 330, noise_at_1m_mm=1.5, noise_growth=2, grain_px=1.2, blur_px=0.6)
-CAMERA = Camera(intrinsics(330, 211.5, 119.5), 424, 240, _SENSOR, seed=3)
+CAMERA = Camera(square_pinhole(330, 211.5, 119.5), 424, 240, _SENSOR, seed=3)
 
 
 def _placement(phase: float) -> Placement:
@@ -36,7 +36,7 @@ def _placement(phase: float) -> Placement:
 
 def render_clip(head_model: Path, path: Path) -> None:
     casts = ({_PERSON_SEED: _placement(n * 2 * np.pi / _FRAMES)} for n in range(_FRAMES))
-    shots = list(film(load_people(head_model), CAMERA, casts))
+    shots = list(render_sequence(load_people(head_model), CAMERA, casts))
     np.savez_compressed(
         path,
         depth=np.array([shot.frame.depth for shot in shots]).round().astype(np.uint16),

@@ -28,7 +28,7 @@ def _gather(recipe: Recipe, shards: list[np.ndarray], batches: int) -> list[Tens
     with network.face_features.register_forward_pre_hook(lambda _, given: inputs.append(given[0])):
         for _ in trange(batches, desc="expressions", mininterval=1):
             batch = recipe.make_batch(draw(shards, recipe.batch_size, rng), rng)
-            recipe.score(network, batch)
+            recipe.losses(network, batch)
             labels.append((batch["expression"], batch["present"] > 0))
     return [torch.cat(inputs), *map(torch.cat, zip(*labels, strict=True))]
 

@@ -17,21 +17,21 @@ from tqdm import tqdm
 
 from depthmark.models.deploy import learned_stacks
 from depthmark.training.muon import Muon
-from depthmark.utils.prefetch import ahead
+from depthmark.utils.prefetch import prefetch
 
 Batch = dict[str, Tensor]
 
 _CHECKPOINT_STEPS = 500
 _VALIDATION_BATCH = 250
 _WARM_UP_STEPS = 100
-_DECAY_SHARE = 0.6  # the rate is constant before this last part, so a run can be lengthened
+_DECAY_FRACTION = 0.6  # the rate is constant before this last part, so a run can be lengthened
 
 
 @dataclass(frozen=True)
 class Recipe:
     network: nn.Module
     make_batch: Callable[[list[np.void], Generator], Batch]
-    score: Callable[[nn.Module, Batch], dict[str, Tensor]]  # "loss", and figures to report
+    losses: Callable[[nn.Module, Batch], dict[str, Tensor]]  # "loss", and figures to report
     batch_size: int
     learning_rate: float
     weight_decay: float = 0.03
@@ -82,11 +82,11 @@ def fit(
         torch.manual_seed(seed + step)  # for dropout
         network.train().zero_grad()
         with _in_bfloat16(network):
-            loss = recipe.score(network, to_device(batch, device))["loss"]
+            loss = recipe.losses(network, to_device(batch, device))["loss"]
         loss.backward()
         losses.append(loss.item())
         nn.utils.clip_grad_norm_(network.parameters(), 10.0)
-        rate = min(1, step / _WARM_UP_STEPS, (steps + 1 - step) / (steps * _DECAY_SHARE))
+        rate = min(1, step / _WARM_UP_STEPS, (steps + 1 - step) / (steps * _DECAY_FRACTION))
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = recipe.learning_rate * rate
             optimiser.step()
@@ -127,7 +127,7 @@ def _batches(
         rng = default_rng([seed, step])
         return step, recipe.make_batch(draw(shards, recipe.batch_size, rng), rng)
 
-    return ahead(map(make, steps))
+    return prefetch(map(make, steps))
 
 
 def _optimisers(recipe: Recipe) -> list[torch.optim.Optimizer]:
@@ -144,7 +144,7 @@ def _optimisers(recipe: Recipe) -> list[torch.optim.Optimizer]:
 
 @torch.no_grad()
 def _validate(recipe: Recipe, batches: list[Batch]) -> dict[str, float]:
-    scores = [recipe.score(recipe.network.eval(), batch) for batch in batches]
+    scores = [recipe.losses(recipe.network.eval(), batch) for batch in batches]
     return {name: round(float(np.mean([s[name].item() for s in scores])), 4) for name in scores[0]}
 
 

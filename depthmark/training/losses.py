@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from depthmark.models.landmarker import Estimate
-from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, LANDMARKS, MIRRORED_POINTS
+from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, MIRRORED_POINTS, NUM_LANDMARKS
 from depthmark.training.loop import Batch
 
 _MIRRORED_EXPRESSIONS = [
@@ -25,7 +25,7 @@ _CORNERS, _CORNER_WEIGHT = [48, 54, 60, 64], 2.5
 
 
 def _emphases() -> Tensor:
-    table = torch.zeros(len(EXPRESSIONS), LANDMARKS)
+    table = torch.zeros(len(EXPRESSIONS), NUM_LANDMARKS)
     for group, (points, weight) in _SUBTLE.items():
         left, right = map(EXPRESSIONS.index, EXPRESSION_GROUPS[group])
         table[left, points] = table[right, MIRRORED_POINTS[points]] = weight

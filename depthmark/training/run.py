@@ -19,8 +19,8 @@ from depthmark.training.loop import Recipe, fit
 from depthmark.training.shards import Render, render_set
 
 SPLITS = ("training", "validation")
-_VALIDATION_SHARE = 0.05
-_MOST_VALIDATION_RENDERS = 3000
+_VALIDATION_FRACTION = 0.05
+_MAX_VALIDATION_RENDERS = 3000
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Run:
     ) -> dict[str, list[np.ndarray]]:
         """Each split's shards. `number` seeds them, and `load(split)` gives their materials."""
         count = self.renders or full_count
-        counts = (count, min(int(count * _VALIDATION_SHARE) + 1, _MOST_VALIDATION_RENDERS))
+        counts = (count, min(int(count * _VALIDATION_FRACTION) + 1, _MAX_VALIDATION_RENDERS))
         return {
             split: render_set(
                 render,

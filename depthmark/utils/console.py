@@ -23,7 +23,7 @@ def start_logging() -> None:
     logging.basicConfig(format=f"{_wipe(sys.stderr)}depthmark: %(message)s")
 
 
-def say(line: str, end: str = "\n") -> None:
+def echo(line: str, end: str = "\n") -> None:
     with suppress(OSError, UnicodeError):  # a closed terminal must not stop the stream
         print(_wipe(sys.stdout) + line, end=end, flush=True)
 
@@ -39,7 +39,7 @@ class StatusLine:
         if self._writer is None or not self._writer.is_alive():
             width = shutil.get_terminal_size().columns - 1
             arguments = (line[:width], "") if self.overwrites else (line,)
-            self._writer = threading.Thread(target=say, args=arguments, daemon=True)
+            self._writer = threading.Thread(target=echo, args=arguments, daemon=True)
             self._writer.start()
 
 

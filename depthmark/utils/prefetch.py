@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def prefetch(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items and errors, made on another thread. None of them may be None."""
     with ThreadPoolExecutor(1) as maker:
         job = maker.submit(next, items, None)

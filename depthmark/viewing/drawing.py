@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from depthmark.engine.color.crop import assumed_intrinsics, color_lens
-from depthmark.engine.core.camera_model import Lens, to_pixels
+from depthmark.engine.color.crop import assumed_intrinsics, color_camera_model
+from depthmark.engine.core.camera_model import CameraModel, to_pixels
 from depthmark.face import Face, Result
 from depthmark.frame import Frame
 
@@ -14,7 +14,7 @@ _AXES_MM = np.array(
     [(0, 0, 0, 1), (60, 0, 0, 1), (0, 60, 0, 1), (0, 0, -60, 1.0)]
 )  # z to the front
 _SUBPIXEL_BITS = 4
-_LEAST_WIDTH_PX = 640
+_MIN_WIDTH_PX = 640
 
 
 def depth_colors(depth: np.ndarray) -> np.ndarray:
@@ -40,22 +40,24 @@ def _picture(frame: Frame) -> np.ndarray:
 def draw(frame: Frame, result: Result, most_width_px: int = 1920) -> np.ndarray:
     """RGB: the points, the head's axes and the id. A small frame is enlarged."""
     picture = _picture(frame)
-    lens = color_lens(frame, assumed_intrinsics(picture.shape) if frame.K is None else frame.K)
-    zoom = min(-(-_LEAST_WIDTH_PX // max(picture.shape)), most_width_px / max(picture.shape))
+    camera = color_camera_model(
+        frame, assumed_intrinsics(picture.shape) if frame.K is None else frame.K
+    )
+    zoom = min(-(-_MIN_WIDTH_PX // max(picture.shape)), most_width_px / max(picture.shape))
     picture = cv2.resize(picture, None, fx=zoom, fy=zoom)
     for face in result.faces:
-        _draw_face(picture, face, lens, zoom)
+        _draw_face(picture, face, camera, zoom)
     return picture
 
 
-def _draw_face(picture: np.ndarray, face: Face, lens: Lens, zoom: float) -> None:
+def _draw_face(picture: np.ndarray, face: Face, camera: CameraModel, zoom: float) -> None:
     def fixed(pixels: np.ndarray) -> list[list[int]]:
         enlarged = np.nan_to_num((pixels + 0.5) * zoom - 0.5).clip(-1e5, 1e5)
         return (enlarged * 2**_SUBPIXEL_BITS).round().astype(int).tolist()
 
     style, width_px = (cv2.LINE_AA, _SUBPIXEL_BITS), np.ptp(face.points_px, axis=0).max() * zoom
     ends_mm = np.ascontiguousarray((_AXES_MM @ face.pose.matrix.T)[:, :3])
-    origin, *ends = fixed(to_pixels(ends_mm, lens.from_depth, lens.K, lens.distortion))
+    origin, *ends = fixed(to_pixels(ends_mm, camera.from_depth, camera.K, camera.distortion))
     for end, color in zip(ends, _AXES_RGB, strict=True):
         cv2.line(picture, origin, end, color, 1 + int(width_px / 300), *style)
     radius = round(max(width_px / 100, 1) * 2**_SUBPIXEL_BITS)

@@ -8,8 +8,8 @@ from helpers import assert_one_line_error, run, run_side_by_side, shared_data
 from depthmark import Frame, Pose, Tracker
 from depthmark.benchmarks.accuracy import movement, rendered
 from depthmark.benchmarks.accuracy.clips import score_orbit
-from depthmark.benchmarks.accuracy.subjects import Sitter
-from depthmark.geometry import intrinsics, rigid_transform, rotation_from_angles
+from depthmark.benchmarks.accuracy.subjects import SyntheticSubject
+from depthmark.geometry import rigid_transform, rotation_from_angles, square_pinhole
 from depthmark.models.spec import EXPRESSIONS, MOVEMENT_FILE
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.synthetic.person import PersonRenderer
@@ -37,7 +37,7 @@ def measured():
 
 
 def test_slide_surface_and_pose_of_a_tracker_with_known_errors():
-    frame = Frame(depth=np.full((99, 99), 500), depth_scale=0.001, K=intrinsics(300, 49, 49))
+    frame = Frame(depth=np.full((99, 99), 500), depth_scale=0.001, K=square_pinhole(300, 49, 49))
     points_mm = np.column_stack([np.random.default_rng(0).uniform(-30, 30, (68, 2)), [503] * 68])
     cameras = [rigid_transform(rotation_from_angles(0, 0, 25 * n), [n, 0, 0]) for n in range(4)]
     faces = (
@@ -129,9 +129,9 @@ def test_response(measured):
 def test_filmed_heads():
     """Fewer than `evaluate movement` films, for time."""
     people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
-    sitters = [Sitter(people, number, Tracker) for number in range(movement.PEOPLE // 2)]
-    lips, droop = (movement.score(part, sitters) for part in (movement.lips, movement.droop))
-    stills = movement.stills(sitters[:3])
+    subjects = [SyntheticSubject(people, number, Tracker) for number in range(movement.PEOPLE // 2)]
+    lips, droop = (movement.score(part, subjects) for part in (movement.lips, movement.droop))
+    stills = movement.stills(subjects[:3])
     for mode in ("depth", "fused"):
         for part in ("jaw", "lip"):
             assert lips[f"{mode} {part}_amplitude"]["mean"] >= 0.85

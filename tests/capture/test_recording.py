@@ -50,13 +50,13 @@ def small_frame(number, **changes):
 
 
 def record(folder, frames):
-    tally = SimpleNamespace(saved=0, unrecorded=0)
+    counters = SimpleNamespace(saved=0, unrecorded=0)
     with new_recording(folder):
-        recorder = Recorder(folder, tally)
+        recorder = Recorder(folder, counters)
         for frame in frames:
             recorder.add(frame)
         recorder.close()
-    return tally
+    return counters
 
 
 def assert_same(frames, expected):
@@ -175,8 +175,8 @@ def test_a_slow_disk_never_blocks_and_its_losses_are_counted(tmp_path, monkeypat
             time.sleep(1 / 30)
             yield replace(small_frame(number), timestamp_ns=time.time_ns())
 
-    tally = record(tmp_path, camera())
+    counters = record(tmp_path, camera())
     frames = list(open_source(tmp_path))
-    assert tally.unrecorded > 0
-    assert (tally.saved, tally.unrecorded) == (len(frames), 60 - len(frames))
+    assert counters.unrecorded > 0
+    assert (counters.saved, counters.unrecorded) == (len(frames), 60 - len(frames))
     assert "cannot keep up" in caplog.text

@@ -12,13 +12,14 @@ import pytest
 from helpers import DEMO, assert_one_line_error, bnt, demo_mesh, pts_text, run, shared_data, vrml
 
 from depthmark import DepthmarkError
-from depthmark.datasets.base import IBUG, Case, Point
+from depthmark.datasets.base import IBUG, Point, Sample
 from depthmark.datasets.biwi import angles_deg
 from depthmark.datasets.photos import photo_set
 from depthmark.datasets.registry import DATASETS
 from depthmark.evaluation import metrics
 from depthmark.evaluation.run import evaluate_dataset
 from depthmark.geometry import project, rotation_from_angles
+from depthmark.jobs import Parallelism
 
 UPRIGHT = np.array([1, -1, -1])  # the sets have y up and z towards the scanner
 GRID_MM, MESH = demo_mesh()
@@ -147,9 +148,7 @@ def own(folder):
 
 
 def results_of(name, folder, out, with_images=False):
-    assert (
-        evaluate_dataset(name, folder, out, False, with_images, None, workers=1, cluster=None) == 0
-    )
+    assert evaluate_dataset(name, folder, out, False, with_images, None, Parallelism(1)) == 0
     return json.loads((out / "results.json").read_text())
 
 
@@ -190,7 +189,7 @@ def test_a_folder_without_the_set_is_named(tmp_path, name):
 
 def test_metrics_of_known_errors_count_a_miss_as_a_failure():
     labels = {IBUG[0]: np.zeros(2), IBUG[1]: np.zeros(2), Point((2,), True): np.zeros(2)}
-    case, points = Case("a", labels, {"pose": "frontal"}, unit=0.5), np.zeros((68, 2))
+    sample, points = Sample("a", labels, {"pose": "frontal"}, unit=0.5), np.zeros((68, 2))
     points[:3, 0] = 1, 3, 500
     found = [
         [{"points": points + 99}, {"points": points}],
@@ -198,7 +197,7 @@ def test_metrics_of_known_errors_count_a_miss_as_a_failure():
         [{"points": points + 99}],
         [],
     ]
-    scored = [metrics.score_case(str(n), case, faces, True) for n, faces in enumerate(found)]
+    scored = [metrics.score_sample(str(n), sample, faces, True) for n, faces in enumerate(found)]
     results = metrics.results(photo_set([], ""), scored)
     within = dict.fromkeys(("4", "5", "8", "10"), 0.5)
     expected = {"count": 4, "missed": 2, "mean": 2, "deviation": 2, "within": within, "auc": 0.375}

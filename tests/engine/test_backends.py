@@ -195,13 +195,13 @@ def test_auto_takes_the_first_that_works(monkeypatch, caplog, has_gpu, missing, 
             raise RuntimeError("out of memory")
 
     with caplog.at_level(logging.INFO):
-        assert backends.start_on("auto", start, demo_gap_mm)[0].name == chosen
+        assert backends.select_backend("auto", start, demo_gap_mm)[0].name == chosen
     assert caplog.messages[len(broken) :] == [f"running {chosen} on the CPU"]
     assert caplog.text.count("out of memory") == len(broken)
     assert ("[gpu]" in (backends.gpu_hint() or "")) == ("tensorrt" in missing)
     for name in broken:
         with pytest.raises(DepthmarkError, match=f"backend {name}: .*out of memory"):
-            backends.start_on(name, start, demo_gap_mm)
+            backends.select_backend(name, start, demo_gap_mm)
 
 
 @needs_no_tensorrt

@@ -7,9 +7,9 @@ from helpers import DEMO, demo_frame
 
 from depthmark import DepthmarkError, Frame, Tracker
 from depthmark.engine.color.route import STAGES
-from depthmark.engine.core.batching import finish
-from depthmark.engine.core.camera_model import Lens
-from depthmark.engine.core.types import Image
+from depthmark.engine.core.batching import run
+from depthmark.engine.core.camera_model import CameraModel
+from depthmark.engine.core.types import CameraImage
 from depthmark.geometry import project
 from depthmark.models.spec import INNER, WEIGHTS_DIR
 from depthmark.models.weight_files import ROUTE_FILES
@@ -119,10 +119,10 @@ def test_every_stage_has_a_say(stage):
 
 def test_the_affine_start_centres_a_rough_proposal():
     turn = cv2.getRotationMatrix2D((212, 120), 25, 1)
-    image = Image(cv2.warpAffine(DEMO["color"][0], turn, (424, 240)), Lens(DEMO["K"]))
+    image = CameraImage(cv2.warpAffine(DEMO["color"][0], turn, (424, 240)), CameraModel(DEMO["K"]))
     true_px = turn @ (*TRUTH_PX[0].mean(axis=0), 1)
     rough_mm = np.linalg.inv(DEMO["K"]) @ (*true_px + (9, -7), 1) * 620
-    view = finish(Tracker("color")._observer.color.first_view(image, rough_mm))
+    view = run(Tracker("color")._estimator.color.first_view(image, rough_mm))
     assert np.linalg.norm(project(view.rotation[2], DEMO["K"]) - true_px) < 5
     assert np.degrees(np.arcsin(view.rotation[1, 0])) == pytest.approx(21, abs=8)
 

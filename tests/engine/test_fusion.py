@@ -156,7 +156,7 @@ def test_each_route_finds_a_face_for_the_other():
     assert only_face(lit(color=tiny, color_K=color_K)).route == "fused"
 
     blinded = Tracker()
-    blinded._observer.depth.propose = lambda depth, turns: []
+    blinded._estimator.depth.detect = lambda depth, turns: []
     (face,) = blinded.process(lit()).faces
     assert error_mm(face, only_face(lit()).points_mm) < 0.6
 

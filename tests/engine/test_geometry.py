@@ -27,14 +27,17 @@ def test_angles_follow_the_stated_order_and_come_back(angles_deg):
 
 def test_distortion_matches_opencv():
     points = np.random.default_rng(0).normal((0, 0, 600), 90, (50, 3))
-    K, distortion = geometry.intrinsics(600, 320, 240), np.array([0.1, -0.2, 0.003, -0.002, 0.05])
+    K, distortion = (
+        geometry.square_pinhole(600, 320, 240),
+        np.array([0.1, -0.2, 0.003, -0.002, 0.05]),
+    )
     expected = cv2.projectPoints(points, np.zeros(3), np.zeros(3), K, distortion)[0][:, 0]
     assert np.allclose(to_pixels(points, np.eye(4), K, distortion), expected)
 
 
 @given(st.floats(150, 1200), st.floats(300, 1400), st.floats(0.65, 1.2), st.floats(-1, 1))
 def test_a_crop_of_a_plane_with_holes_lies_on_that_plane(focal_px, distance_mm, size, lean):
-    K = geometry.intrinsics(focal_px, 300.5, 260)
+    K = geometry.square_pinhole(focal_px, 300.5, 260)
     centre_mm, normal = np.array([0.1, -0.05, 1]) * distance_mm, np.array([0.3, -0.2, 1])
     rays = np.stack([*np.mgrid[:480, :640][::-1], np.ones((480, 640))], -1) @ np.linalg.inv(K).T
     depth_mm = (normal @ centre_mm / (rays @ normal)).astype(np.float32)

@@ -12,7 +12,7 @@ from depthmark.benchmarks.accuracy.robustness import turned
 from depthmark.benchmarks.speed.crowds import faceless
 from depthmark.engine.color.route import ColorRoute
 from depthmark.engine.core.route import Route
-from depthmark.engine.postprocess.blendshapes import ALL_VISIBLE, take_sides, to_blendshapes
+from depthmark.engine.postprocess.blendshapes import ALL_VISIBLE, split_left_right, to_blendshapes
 from depthmark.geometry import QUARTER_TURNS, rotation_from_angles, turned_pixel
 from depthmark.models.spec import EXPRESSIONS, MIRRORED_POINTS
 from depthmark.names import BLENDSHAPES, DISTANCES, GROUPS, POINT_NAMES
@@ -91,11 +91,17 @@ def test_a_blendshape_keeps_its_side_and_needs_its_own_side_in_sight():
 def test_the_side_whose_points_moved_gets_the_weight(shape, points, down_mm):
     in_head_mm, left = np.zeros((68, 3), np.float32), EXPRESSIONS.index(f"{shape}Left")
     blurred = expression(**{f"{shape}Left": 0.5, f"{shape}Right": 0.4})
-    assert take_sides(blurred, in_head_mm, ALL_VISIBLE, 1)[left:][:2] == pytest.approx([0.45] * 2)
+    assert split_left_right(blurred, in_head_mm, ALL_VISIBLE, 1)[left:][:2] == pytest.approx(
+        [0.45] * 2
+    )
     in_head_mm[points, 1] = down_mm
-    assert take_sides(blurred, in_head_mm, ALL_VISIBLE, 1)[left:][:2] == pytest.approx([0.9, 0])
-    assert not take_sides(expression(), in_head_mm, ALL_VISIBLE, 1).any(), "a crooked face at rest"
-    assert (take_sides(blurred, in_head_mm, np.arange(68) != points[0], 1) == blurred).all()
+    assert split_left_right(blurred, in_head_mm, ALL_VISIBLE, 1)[left:][:2] == pytest.approx(
+        [0.9, 0]
+    )
+    assert not split_left_right(expression(), in_head_mm, ALL_VISIBLE, 1).any(), (
+        "a crooked face at rest"
+    )
+    assert (split_left_right(blurred, in_head_mm, np.arange(68) != points[0], 1) == blurred).all()
 
 
 @pytest.mark.parametrize("turns", range(-4, 5))
@@ -118,8 +124,8 @@ def test_a_camera_any_way_up_gives_the_same_face(mode, turns):
             turned_pixel(*upright.points_px.T, DEMO["depth"][0].shape, turns)
         )
         assert np.linalg.norm(face.points_px - expected_px, axis=1).mean() < 1
-        turn = QUARTER_TURNS[turns] @ face.pose.matrix[:3, :3]
-        assert turn == pytest.approx(upright.pose.matrix[:3, :3], abs=0.06)
+        rotation = QUARTER_TURNS[turns] @ face.pose.matrix[:3, :3]
+        assert rotation == pytest.approx(upright.pose.matrix[:3, :3], abs=0.06)
         if mode != "color":
             assert error_mm(face, upright.points_mm @ QUARTER_TURNS[turns]) < 1.5
 
@@ -150,8 +156,8 @@ def test_someone_who_lies_beside_a_followed_face_is_found():
 def test_clutter_is_not_looked_at_in_every_frame_and_a_face_in_its_place_is_found_at_once(
     mode, monkeypatch
 ):
-    looks, look = [], Route._look
-    monkeypatch.setattr(Route, "_look", lambda *given: looks.append(1) or look(*given))
+    looks, look = [], Route._infer
+    monkeypatch.setattr(Route, "_infer", lambda *given: looks.append(1) or look(*given))
     tracker, counts = Tracker(mode), []
     for _ in range(2):
         assert tracker.process(faceless(lit())).faces == []
@@ -178,8 +184,8 @@ def test_a_face_that_enters_an_empty_scene_is_soon_found(mode, zoom, most_frames
 def test_only_a_change_calls_for_a_close_search_and_a_small_newcomer_is_one(
     left_px, most_frames, monkeypatch
 ):
-    kinds, propose = [], ColorRoute.propose
-    monkeypatch.setattr(ColorRoute, "propose", lambda *a: kinds.append(a[-1]) or propose(*a))
+    kinds, detect = [], ColorRoute.detect
+    monkeypatch.setattr(ColorRoute, "detect", lambda *a: kinds.append(a[-1]) or detect(*a))
     tracker, rng = Tracker("color"), np.random.default_rng(0)
     small = cv2.resize(DEMO["color"][0][40:180, 162:262], None, fx=0.55, fy=0.55)
 

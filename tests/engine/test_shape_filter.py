@@ -8,7 +8,7 @@ from helpers import DEMO, demo_frame
 
 from depthmark import Tracker
 from depthmark.engine.postprocess import surface_icp
-from depthmark.engine.postprocess.shape_filter import Likeness
+from depthmark.engine.postprocess.shape_filter import ShapeFilter
 from depthmark.geometry import rigid_transform, rotation_from_angles
 
 
@@ -17,27 +17,27 @@ def learned(monkeypatch):
     """The demo's first measurement, its depth, and a likeness that has long seen both."""
     given = []
     with monkeypatch.context() as patch:
-        patch.setattr(Likeness, "steady", lambda _, *both: given.extend(both) or both[0])
+        patch.setattr(ShapeFilter, "apply", lambda _, *both: given.extend(both) or both[0])
         Tracker("depth").process(demo_frame())
-    likeness = Likeness(given[0].next_view.size)
+    shape_filter = ShapeFilter(given[0].next_view.head_scale)
     for _ in range(100):
-        likeness.steady(*given)
-    return *given, likeness
+        shape_filter.apply(*given)
+    return *given, shape_filter
 
 
 def test_a_first_frame_is_left_as_it_was_measured(learned):
     face, depth, _ = learned
-    first = Likeness(1.0).steady(face, depth)
+    first = ShapeFilter(1.0).apply(face, depth)
     assert first.points_mm == pytest.approx(face.points_mm, abs=1e-3)
     assert first.pose == pytest.approx(face.pose, abs=1e-3)
 
 
 @pytest.mark.parametrize("angles_deg", np.eye(3) * 1.5)
 def test_a_slide_that_the_surface_does_not_share_is_taken_away(learned, angles_deg):
-    face, depth, likeness = learned
+    face, depth, shape_filter = learned
     slip = rigid_transform(rotation_from_angles(*angles_deg), [0.7, -0.7, 0.5])
     slid = face.moved(face.pose @ slip @ np.linalg.inv(face.pose))
-    steadied = likeness.steady(slid, depth)
+    steadied = shape_filter.apply(slid, depth)
     for field, part in (("points_mm", np.s_[17:]), ("pose", np.s_[:3, :3])):
         true, before, after = (getattr(each, field)[part] for each in (face, slid, steadied))
         assert np.linalg.norm(after - true) < 0.8 * np.linalg.norm(before - true)
@@ -47,17 +47,17 @@ def test_a_slide_that_the_surface_does_not_share_is_taken_away(learned, angles_d
     ("points", "down_mm"), [([54, 64], 2), ([48, 60], 8), ([30], 10), ([43, 44], 7)]
 )
 def test_a_droop_a_wink_and_any_large_movement_pass(learned, points, down_mm):
-    face, depth, likeness = learned
+    face, depth, shape_filter = learned
     moved_mm = face.points_mm.copy()
     moved_mm[points] += down_mm * face.pose[:3, 1]
-    steadied = likeness.steady(face._replace(points_mm=moved_mm), depth)
+    steadied = shape_filter.apply(face._replace(points_mm=moved_mm), depth)
     passed_mm = (steadied.points_mm - face.points_mm)[points] @ face.pose[:3, 1]
     assert passed_mm == pytest.approx(down_mm, rel=0.15)
 
 
 def test_a_hand_that_was_there_at_first_is_forgotten():
     x_mm, y_mm = np.mgrid[-40:40:2.0, -40:20:2.0].reshape(2, -1)
-    learned = surface_icp.new_relief()
+    learned = surface_icp.new_surface_model()
     for z_mm, frames in ((-45, 3), (-15, 20)):
         for _ in range(frames):
             surface_icp.learn(learned, np.c_[x_mm, y_mm, 0 * x_mm + z_mm], np.zeros(6))

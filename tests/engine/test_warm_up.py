@@ -12,7 +12,7 @@ from numba.core.dispatcher import Dispatcher
 
 from depthmark import Frame, Tracker
 from depthmark.benchmarks.accuracy.robustness import seen_from_aside
-from depthmark.streaming.wire import Delivery, decode_delivery, encode_delivery
+from depthmark.streaming.wire import FrameMessage, decode_frame_message, encode_frame_message
 
 
 def test_no_kind_of_frame_compiles_anything_after_warming_up():
@@ -22,7 +22,7 @@ def test_no_kind_of_frame_compiles_anything_after_warming_up():
 
 
 def test_a_start_that_has_to_compile_says_so_once(monkeypatch, caplog):
-    def compiling(_observer):
+    def compiling(_estimator):
         assert [numba.njit(lambda x: x + 1)(number) for number in (1, 1.5)] == [2, 2.5]
         yield from ()
 
@@ -64,8 +64,8 @@ if __name__ == "__main__":
     before = compiled()
     assert len(before) > 20
     for frame in frames():
-        sent = [bytes(part) for part in encode_delivery(Delivery(frame, 0, True))]
-        for each in (frame, decode_delivery(sent).frame):
+        sent = [bytes(part) for part in encode_frame_message(FrameMessage(frame, 0, True))]
+        for each in (frame, decode_frame_message(sent).frame):
             tracker.reset()
             for step in range(2):
                 assert tracker.process(replace(each, timestamp_ns=step * 10**7)).faces

@@ -10,15 +10,16 @@ from helpers import DEMO, assert_one_line_error, bnt, demo_mesh, pts_text, run
 
 from depthmark import DepthmarkError
 from depthmark.evaluation.baselines.gao import forests
-from depthmark.evaluation.baselines.gao.crops import Face
+from depthmark.evaluation.baselines.gao.crops import FaceCrop
 from depthmark.evaluation.baselines.mirror_pairs import mirror_twins
 from depthmark.evaluation.baselines.run import run_baseline
 from depthmark.evaluation.baselines.wang import features as wang_features
 from depthmark.evaluation.baselines.wang.regression import inner_products, regress
 from depthmark.geometry import project, rotation_from_angles
+from depthmark.jobs import Parallelism
 from depthmark.models.spec import MIRRORED_POINTS
 
-HERE = {"workers": 1, "cluster": None}
+HERE = Parallelism(1)
 NAMED = {
     "Outer left eye corner": 36,
     "Outer right eye corner": 45,
@@ -62,7 +63,7 @@ def test_wang_on_bosphorus_s_layout_refines_caches_and_leaves_out_profiles(tmp_p
 
     def wang(**options):
         options = {"backbone": "hog", "input_px": 32, "augment": 2} | options
-        run_baseline("wang", "bosphorus", tmp_path, tmp_path / "out", False, options, **HERE)
+        run_baseline("wang", "bosphorus", tmp_path, tmp_path / "out", False, options, HERE)
         return capsys.readouterr().out.splitlines()
 
     assert "passes of hog take about" in wang()[0], "the estimate comes first"
@@ -102,7 +103,7 @@ def test_a_backbone_from_the_hub_is_frozen_and_sees_its_own_normalisation(monkey
 
 def test_a_gao_crop_keeps_its_labels_on_its_pixels():
     pixels = cv2.circle(np.zeros((256, 256), np.uint8), (150, 110), 3, 255, -1)
-    face = Face(pixels, np.array([[22.5, -17.5]]) * 1.5, 1.0, np.eye(3))
+    face = FaceCrop(pixels, np.array([[22.5, -17.5]]) * 1.5, 1.0, np.eye(3))
     for each in (face, face.mirrored([0])):
         each = each.moved(5, -3, 0.3, 0.1).aligned(np.array([[1.1, 0.1, 4], [0, 0.9, 2]]))
         moments = cv2.moments(each.crop())
@@ -120,7 +121,7 @@ def test_gao_on_lfpw_s_layout_makes_all_four_comparisons(tmp_path, monkeypatch):
             pts_text(project(DEMO["true_points_mm"][number], DEMO["K"]))
         )
     run_baseline(
-        "gao", "lfpw", tmp_path, tmp_path / "out", False, {"steps": 60, "layers": "3"}, **HERE
+        "gao", "lfpw", tmp_path, tmp_path / "out", False, {"steps": 60, "layers": "3"}, HERE
     )
     figures = json.loads((tmp_path / "out" / "gao-lfpw.json").read_bytes())
     assert figures["files"] == {"training": 27, "validation": 3, "test": 6}

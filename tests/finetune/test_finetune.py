@@ -9,14 +9,14 @@ from helpers import DEMO, ROOT, demo_frame, demo_mesh, run, save_clip
 from safetensors.numpy import load_file
 
 from depthmark import DepthmarkError, Tracker, landmark_scan
-from depthmark.datasets.base import Case
+from depthmark.datasets.base import Sample
 from depthmark.datasets.registry import read_dataset
 from depthmark.datasets.splits import by_person
 from depthmark.evaluation.run import evaluate_dataset
 from depthmark.finetune.run import run_finetune
 from depthmark.finetune.scheme_fit import Seen, fit_scheme
 from depthmark.geometry import project, rotation_from_angles
-from depthmark.jobs import plan
+from depthmark.jobs import Parallelism, plan
 from depthmark.models.spec import WEIGHTS_DIR
 from depthmark.scans.batch import scan_all
 from depthmark.streaming.wire import decode_result, encode_result
@@ -50,10 +50,10 @@ def finetune(folder, steps):
 def test_scans_in_an_own_scheme_give_weights_that_find_its_points(tmp_path):
     labels, rng = {}, np.random.default_rng(0)
     for number in range(5):
-        mesh, turn = demo_mesh()[1], rotation_from_angles(*rng.uniform(-180, 180, 3)) / 1000
-        mesh.vertices = mesh.vertices @ turn
+        mesh, rotation = demo_mesh()[1], rotation_from_angles(*rng.uniform(-180, 180, 3)) / 1000
+        mesh.vertices = mesh.vertices @ rotation
         mesh.export(tmp_path / f"{number}.ply")
-        labels[f"{number}.ply"] = f"P{number}", own_points(DEMO["true_points_mm"][0]) @ turn
+        labels[f"{number}.ply"] = f"P{number}", own_points(DEMO["true_points_mm"][0]) @ rotation
     write_labels(tmp_path, labels)
     failed, results = finetune(tmp_path, 20)
     assert (failed, tuple(results["by_point"])) == (0, NAMES)
@@ -114,32 +114,38 @@ def test_the_scheme_is_recovered_from_noisy_labels_with_gaps():
 @pytest.mark.parametrize("people", [3, 4, 7, 105])
 @pytest.mark.parametrize("shares", [(0.7, 0.15, 0.15), (0.2, 0.05, 0.75)])
 def test_a_split_keeps_each_person_whole_and_no_part_empty(people, shares):
-    cases = [Case(Path(str(n)), {}, {}, person=f"p{n % people}") for n in range(3 * people)]
-    parts = [{case.person for case in part} for part in by_person(cases, shares)]
+    samples = [Sample(Path(str(n)), {}, {}, person=f"p{n % people}") for n in range(3 * people)]
+    parts = [{sample.person for sample in part} for part in by_person(samples, shares)]
     assert all(parts)
     assert sum(map(len, parts)) == people == len(set.union(*parts))
     assert [len(part) for part in parts] == pytest.approx(np.multiply(shares, people), abs=1.5)
-    assert parts == [{case.person for case in part} for part in by_person(cases[::-1], shares)]
+    assert parts == [
+        {sample.person for sample in part} for part in by_person(samples[::-1], shares)
+    ]
 
 
 def test_labels_that_cannot_be_split_or_matched_name_the_cause(tmp_path):
-    def cases(*rows):
+    def samples(*rows):
         (tmp_path / "labels.csv").write_bytes(
             "\n".join(["file,person,point,x,y,z", *rows]).encode()
         )
-        return read_dataset("own", tmp_path, any_scheme=True).cases
+        return read_dataset("own", tmp_path, any_scheme=True).samples
 
-    first, second = cases("a.ply,Zoe\u0308 ,Nose  Tip,1,2,3", "b.ply,zoë,07.0,1,2,3")
-    assert (first.person, *first.own, *second.own) == (second.person, "nose tip", "7")
+    first, second = samples("a.ply,Zoe\u0308 ,Nose  Tip,1,2,3", "b.ply,zoë,07.0,1,2,3")
+    assert (first.person, *first.native_labels, *second.native_labels) == (
+        second.person,
+        "nose tip",
+        "7",
+    )
     with pytest.raises(DepthmarkError, match="needs 3 people"):
         by_person([first, second])
     with pytest.raises(DepthmarkError, match="person column"):
-        by_person(cases("a.ply,,n,1,2,3"))
+        by_person(samples("a.ply,,n,1,2,3"))
     with pytest.raises(DepthmarkError, match=r"line 3: a\.ply is of both"):
-        cases("a.ply,anna,n,1,2,3", "a.ply,ben,m,1,2,3")
-    cases("a.ply,,n,1,2,3")
+        samples("a.ply,anna,n,1,2,3", "a.ply,ben,m,1,2,3")
+    samples("a.ply,,n,1,2,3")
     with pytest.raises(DepthmarkError, match="other points than this set has"):
-        evaluate_dataset("own", tmp_path, tmp_path, False, False, STORED, workers=1, cluster=None)
+        evaluate_dataset("own", tmp_path, tmp_path, False, False, STORED, Parallelism(1))
 
 
 def test_a_stored_scheme_serves_every_interface(tmp_path):
@@ -169,8 +175,7 @@ def test_a_stored_scheme_serves_every_interface(tmp_path):
         tmp_path / "out",
         False,
         STORED,
-        workers=1,
-        cluster=None,
+        parallelism=Parallelism(1),
     )
     assert "\n'=ahead of the nose," in (tmp_path / "out" / "a.ply.csv").read_text()
     assert (tmp_path / "out" / "scans.tps").read_text().startswith("LM3=2\n")

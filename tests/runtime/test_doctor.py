@@ -29,7 +29,7 @@ def test_damaged_weights_and_a_missing_back_end_are_faults(tmp_path):
 
 
 def test_a_tracker_that_sees_nothing_fails_the_self_test(monkeypatch):
-    monkeypatch.setattr("depthmark.engine.tracking.tracks.Tracks.add", lambda *_: None)
+    monkeypatch.setattr("depthmark.engine.tracking.tracks.TrackManager.add", lambda *_: None)
     faults = [f.text for f in doctor.self_test(Settings(backend="onnx")) if f.level == "FAULT"]
     assert faults == ["self-test: the demo's head is missed or misplaced"]
 

@@ -6,7 +6,7 @@ from helpers import DEPTHMARK, STARTING_S, is_running, run, save_clip, wait_unti
 
 from depthmark import DepthmarkError
 from depthmark.capture.sources import sources_in
-from depthmark.jobs import Batch, plan
+from depthmark.jobs import JobSpec, plan
 
 
 def shout(path, name):
@@ -17,7 +17,10 @@ def shout(path, name):
 
 def test_a_resume_skips_only_what_was_finished_alike(tmp_path):
     (source := tmp_path / "a").write_text("one")
-    (job,), batch = plan([source], None), Batch(shout, (".txt",), "recipe", tmp_path / "out", False)
+    (job,), batch = (
+        plan([source], None),
+        JobSpec(shout, (".txt",), "recipe", tmp_path / "out", False),
+    )
     output, replacing = tmp_path / "out" / "a.txt", replace(batch, overwrite=True)
     assert [batch.run(job), batch.run(job), replacing.run(job)] == [True, False, False]
     output.unlink()

@@ -90,7 +90,7 @@ def test_bad_messages_are_dropped_and_counted(start, engine, frames, subscriber)
     start(*DEPTHMARK, "capture", "--camera", "demo", "--frames", frames)
     take(subscriber, 1)
     frame = Frame(depth=DEMO["depth"][0], depth_scale=1, K=DEMO["K"], index=0, timestamp_ns=0)
-    wrong_unit = wire.encode_delivery(wire.Delivery(frame, 0, False))
+    wrong_unit = wire.encode_frame_message(wire.FrameMessage(frame, 0, False))
     messages = [[b""], [b"\xc1junk"], wrong_unit[:1], wrong_unit]
     messages.append([wrong_unit[0], np.zeros(wire.MAX_FRAME_BYTES + 1, np.uint8)])
     with zmq.Context.instance().socket(zmq.DEALER) as sender:

@@ -70,9 +70,14 @@ def test_every_format_gives_the_same_points(tmp_path, plain, name):
 @pytest.mark.parametrize("scale", [0.001, 0.1, 37])
 def test_any_placement_and_unit_gives_the_same_points(plain, scale):
     rng = np.random.default_rng(int(scale * 1000))
-    turn, shift = rotation_from_angles(*rng.uniform(-180, 180, 3)), rng.normal(0, 1e4, 3) * scale
-    scan = landmark_surface(Surface(MESH.vertices @ turn.T * scale + shift, np.int32(MESH.faces)))
-    assert np.linalg.norm((scan.points - shift) @ turn / scale - plain.points, axis=1).max() < 1
+    rotation, shift = (
+        rotation_from_angles(*rng.uniform(-180, 180, 3)),
+        rng.normal(0, 1e4, 3) * scale,
+    )
+    scan = landmark_surface(
+        Surface(MESH.vertices @ rotation.T * scale + shift, np.int32(MESH.faces))
+    )
+    assert np.linalg.norm((scan.points - shift) @ rotation / scale - plain.points, axis=1).max() < 1
     assert scan.sigma / scale == pytest.approx(plain.sigma, rel=0.1)
 
 

@@ -29,7 +29,7 @@ from pythonosc.osc_packet import OscPacket
 
 from depthmark import DepthmarkError, Tracker, __version__, open_source
 from depthmark.geometry import rotation_from_angles
-from depthmark.streaming.outputs.base import About
+from depthmark.streaming.outputs.base import RunMetadata
 from depthmark.streaming.outputs.files import open_file
 from depthmark.streaming.outputs.one_face import OneFace
 from depthmark.streaming.outputs.senders import open_sender
@@ -102,8 +102,8 @@ def test_csv_has_openface_s_columns_and_conventions(tracked):
     assert cells(*points) == pytest.approx(expected, abs=1e-3)
     assert cells("pose_Tx", "pose_Ty", "pose_Tz") == pytest.approx(face.pose.position_mm, abs=1e-3)
     x, y, z = np.degrees(cells("pose_Rx", "pose_Ry", "pose_Rz"))
-    turn = rotation_from_angles(0, x, 0) @ rotation_from_angles(y, 0, z)
-    assert turn == pytest.approx(face.pose.matrix[:3, :3], abs=1e-4)
+    rotation = rotation_from_angles(0, x, 0) @ rotation_from_angles(y, 0, z)
+    assert rotation == pytest.approx(face.pose.matrix[:3, :3], abs=1e-4)
     ours = [face.pose.yaw_deg, face.distances_mm["mouth_opening"], face.blendshapes["jawOpen"]]
     ours += [face.points_head_mm[57, 1], face.sigma_mm[5], float(face.visible[30])]
     names = "yaw_deg mouth_opening_mm jawOpen head_Y_57 sigma_5 visible_30"
@@ -206,7 +206,7 @@ def test_an_output_of_one_face_stays_on_it(tracked):
 
 def test_an_npz_opens_after_every_save_as_it_grows(tracked, tmp_path):
     path, result = tmp_path / "a.npz", tracked[1][0]
-    with closing(open_file(path, About())) as output:
+    with closing(open_file(path, RunMetadata())) as output:
         for first, count in ((0, 1), (1, 256), (256, 1300)):
             for index in range(first, count):
                 output.write(replace(result, frame_index=index))
@@ -286,7 +286,7 @@ def test_a_replay_a_subscriber_and_a_batch_write_what_track_does(
 )
 def test_a_bad_address_names_its_fault(url, words):
     with pytest.raises(DepthmarkError, match=words), ExitStack() as stack:
-        open_sender(url, About(), stack)
+        open_sender(url, RunMetadata(), stack)
 
 
 def test_a_batch_does_not_take_its_own_npz_files_for_input(tmp_path):

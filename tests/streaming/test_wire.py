@@ -25,7 +25,7 @@ FRAME = Frame(
     source="café",
     index=7,
 )
-PARTS = [bytes(part) for part in wire.encode_delivery(wire.Delivery(FRAME, 5, True))]
+PARTS = [bytes(part) for part in wire.encode_frame_message(wire.FrameMessage(FRAME, 5, True))]
 STATUS = Status("run", 1, "no face", 2, 3, {"a": SourceStatus("no face", 30.0, 2.0, 0, 4, 5)})
 anything = st.recursive(
     st.none()
@@ -58,7 +58,7 @@ def test_a_result_is_a_topic_and_plain_msgpack(result):
 
 
 def test_a_frame_and_a_status_arrive_exactly():
-    np.testing.assert_equal(vars(wire.decode_delivery(PARTS).frame), vars(FRAME))
+    np.testing.assert_equal(vars(wire.decode_frame_message(PARTS).frame), vars(FRAME))
     assert wire.decode_status(wire.encode_status(STATUS)) == STATUS
 
 
@@ -73,8 +73,12 @@ def test_any_bytes_give_a_message_or_a_clear_error(result, harm, junk):
     for decode, data, kind in [
         (lambda data: wire.decode_result(data)[0], wire.encode_result(result, 0), Result),
         (wire.decode_status, wire.encode_status(STATUS), Status),
-        (lambda data: wire.decode_delivery([data, *PARTS[1:]]), PARTS[0], wire.Delivery),
-        (lambda data: wire.decode_delivery([PARTS[0], data, *PARTS[2:]]), PARTS[1], wire.Delivery),
+        (lambda data: wire.decode_frame_message([data, *PARTS[1:]]), PARTS[0], wire.FrameMessage),
+        (
+            lambda data: wire.decode_frame_message([PARTS[0], data, *PARTS[2:]]),
+            PARTS[1],
+            wire.FrameMessage,
+        ),
     ]:
         for message in (damaged(data, *harm), junk):
             with suppress(DepthmarkError):
@@ -92,9 +96,9 @@ def test_any_value_in_a_frames_header_gives_a_result_or_a_clear_error(tracker, d
         value
     )
     with suppress(DepthmarkError):
-        delivery = wire.decode_delivery([msgpack.packb(header), *PARTS[1:]])
+        frame_message = wire.decode_frame_message([msgpack.packb(header), *PARTS[1:]])
         assert (
-            wire.decode_result(wire.encode_result(tracker.process(delivery.frame), 0))[0].faces
+            wire.decode_result(wire.encode_result(tracker.process(frame_message.frame), 0))[0].faces
             == []
         )
 

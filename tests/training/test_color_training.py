@@ -10,7 +10,7 @@ from depthmark.models.spec import COMPONENTS
 from depthmark.synthetic.person import load_people
 from depthmark.training.color import recipes
 from depthmark.training.color.mouth_augment import drop_jaw
-from depthmark.training.color.samples import PHOTO_PX, blank_portrait, to_crop_px, to_portrait_px
+from depthmark.training.color.samples import PHOTO_PX, blank_face_crop, to_crop_px, to_face_crop_px
 from depthmark.training.color.scenes import SCENE
 from depthmark.training.color.shape_fit import fit_heads
 from depthmark.training.depth import landmarker_recipe
@@ -57,20 +57,20 @@ def test_a_dropped_jaw_takes_its_labels_along():
         assert (moved[point, 1] > points[point, 1] + 0.5) == moves
 
 
-def marked_portrait():
+def marked_face_crop():
     """A face that is nothing but a bright spot on its right outer eye corner."""
-    portrait, points_mm = blank_portrait(PHOTO_PX), DEMO["true_points_mm"][0]
-    portrait["points"], portrait["present"] = points_mm - points_mm.mean(axis=0), True
-    centre = np.round(to_portrait_px(portrait["points"][36], PHOTO_PX) * 16).astype(int).tolist()
-    cv2.circle(portrait["pixels"], centre, 80, 255, -1, cv2.LINE_AA, 4)
-    return portrait[()]
+    face_crop, points_mm = blank_face_crop(PHOTO_PX), DEMO["true_points_mm"][0]
+    face_crop["points"], face_crop["present"] = points_mm - points_mm.mean(axis=0), True
+    centre = np.round(to_face_crop_px(face_crop["points"][36], PHOTO_PX) * 16).astype(int).tolist()
+    cv2.circle(face_crop["pixels"], centre, 80, 255, -1, cv2.LINE_AA, 4)
+    return face_crop[()]
 
 
 def test_labels_follow_the_pixels_through_cropping_and_mirroring(monkeypatch):
-    monkeypatch.setattr(recipes, "_OCCLUDED_SHARE", 0)
+    monkeypatch.setattr(recipes, "_OCCLUDED_FRACTION", 0)
     rng = np.random.default_rng(0)
     errors = rng.normal(0, recipes.TRACKED_ERROR * 2, (20, 4))
-    pyramids, labels = recipes.examples([marked_portrait()] * 20, errors, [], rng)
+    pyramids, labels = recipes.examples([marked_face_crop()] * 20, errors, [], rng)
     misses_px = [
         np.argwhere(fine > 0.6 * fine.max()).mean(axis=0)[::-1]
         - to_crop_px(points[36 if number % 2 else 45])
@@ -82,7 +82,7 @@ def test_labels_follow_the_pixels_through_cropping_and_mirroring(monkeypatch):
 def test_every_loss_stays_on_its_batch_s_device(egg):
     """PyTorch's meta device stands in for a GPU: it too refuses to mix with the CPU."""
     rng, people = np.random.default_rng(0), load_people(egg)
-    faces, greys = [marked_portrait()] * 4, [np.zeros((9, 9), np.uint8)]
+    faces, greys = [marked_face_crop()] * 4, [np.zeros((9, 9), np.uint8)]
     for recipe, samples in [
         (landmarker_recipe.landmarker_recipe("stacked"), [render_window(people, rng)[()]] * 2),
         (detector_recipe(), [render_tile(people, rng)[()]] * 2),
@@ -91,4 +91,4 @@ def test_every_loss_stays_on_its_batch_s_device(egg):
         (recipes.scene_recipe(), list(np.zeros(2, SCENE))),
     ]:
         batch = to_device(recipe.make_batch(samples, rng), "meta")
-        assert recipe.score(recipe.network.to("meta"), batch)["loss"].is_meta
+        assert recipe.losses(recipe.network.to("meta"), batch)["loss"].is_meta

@@ -6,12 +6,12 @@ import pytest
 import torch
 from helpers import DEMO, shared_data
 
-from depthmark.geometry import intrinsics
+from depthmark.geometry import square_pinhole
 from depthmark.models.spec import MIRRORED_POINTS
 from depthmark.synthetic.canvas import Canvas, Material
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.synthetic.person import PersonRenderer
-from depthmark.synthetic.sensor_noise import measure, random_sensor
+from depthmark.synthetic.sensor_noise import random_sensor, simulate_depth
 from depthmark.training import loop
 from depthmark.training.depth import landmarker_recipe
 from depthmark.training.depth.detector_recipe import detector_recipe
@@ -26,7 +26,7 @@ def test_the_authors_folder_and_the_npz_give_one_model(egg):
 
 
 def test_the_canvas_draws_true_depth_and_hides_what_is_behind():
-    canvas = Canvas(intrinsics(200, 50, 50), 101, 101)
+    canvas = Canvas(square_pinhole(200, 50, 50), 101, 101)
     canvas.plane(np.array([0, 0, 900.0]), np.array([0.5, 0, 1]))
     canvas.solid(np.eye(4), (0, 0, 500), (40, 40, 40), Material.OBJECT)
     assert canvas.depth_mm[50, 50] == pytest.approx(460, abs=0.5)
@@ -36,11 +36,11 @@ def test_the_canvas_draws_true_depth_and_hides_what_is_behind():
 
 
 def test_every_sensor_adds_noise_but_no_bias():
-    canvas, kinds = Canvas(intrinsics(250, 32, 32), 64, 64), set()
+    canvas, kinds = Canvas(square_pinhole(250, 32, 32), 64, 64), set()
     canvas.plane(np.array([0, 0, 800.0]), np.array([0, 0, 1.0]))
     for seed in range(40):
         rng = np.random.default_rng(seed)
-        depth_mm = measure(canvas, sensor := random_sensor(rng), rng)
+        depth_mm = simulate_depth(canvas, sensor := random_sensor(rng), rng)
         kinds.add(sensor.kind)
         assert depth_mm[depth_mm > 0].mean() == pytest.approx(800, abs=0.7)
         assert 0 < depth_mm[depth_mm > 0].std() < 5

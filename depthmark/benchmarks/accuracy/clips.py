@@ -1,4 +1,4 @@
-"""The yardsticks on real recordings: Slide, Surface, Pose, Jitter, and faces in each frame."""
+"""The benchmarks on real recordings: Slide, Surface, Pose, Jitter, and faces in each frame."""
 
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from depthmark.benchmarks.accuracy.common import NewTracker, distances, in_mm, m
 from depthmark.benchmarks.accuracy.robustness import lights_off, moved_color_camera, turned_camera
 from depthmark.capture.sources import open_source
 from depthmark.engine.tracker import Tracker
-from depthmark.errors import blaming
+from depthmark.errors import error_context
 from depthmark.face import Face
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.geometry import project
@@ -23,7 +23,7 @@ _JITTER_LAPS = 6
 def clips(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
     frames = list(open_source(folder / "mannequin.npz"))
     transforms = folder / "mannequin-to-head.npy"
-    with blaming(transforms, ValueError, EOFError, as_="not one 4x4 for each frame"):
+    with error_context(transforms, ValueError, EOFError, description="not one 4x4 for each frame"):
         to_head = np.load(transforms).reshape(len(frames), 4, 4)
     new_fused = partial(new_tracker, mode="fused")
     return _score_mode(folder, frames, to_head, new_tracker) | {

@@ -1,4 +1,4 @@
-"""The Kinect yardstick: real time-of-flight stills with 15 labelled points."""
+"""The Kinect benchmark: real time-of-flight stills with 15 labelled points."""
 
 import json
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ import numpy as np
 from depthmark.benchmarks.accuracy.common import NewTracker, both_stages, distances, find, mean
 from depthmark.capture.readers.png_folder import read_depth_png
 from depthmark.engine.tracker import Tracker
-from depthmark.errors import blaming
+from depthmark.errors import error_context
 from depthmark.face import Face
 from depthmark.frame import Frame
-from depthmark.geometry import intrinsics
+from depthmark.geometry import square_pinhole
 
 _FOCAL_PX = 365.0
 # Each labelled point is the mean of two of ours.
@@ -38,7 +38,9 @@ class Still(NamedTuple):
 
 def read_stills(folder: Path) -> Iterator[Still]:
     labels = folder / "labels.json"
-    with blaming(labels, ValueError, KeyError, TypeError, IndexError, as_="not the Kinect labels"):
+    with error_context(
+        labels, ValueError, KeyError, TypeError, IndexError, description="not the Kinect labels"
+    ):
         for entry in json.loads(labels.read_bytes()):
             depth_mm = read_depth_png(folder / entry["depth"])
             infrared = read_depth_png(folder / entry["ir"])
@@ -46,7 +48,7 @@ def read_stills(folder: Path) -> Iterator[Still]:
             labels_px = np.array(entry["landmarks"], float).reshape(len(_POINTS), 2)
             columns, rows = labels_px.round().astype(int).clip(0, (width - 1, height - 1)).T
             under_mm = depth_mm[rows, columns]
-            K = intrinsics(_FOCAL_PX, (width - 1) / 2, (height - 1) / 2)
+            K = square_pinhole(_FOCAL_PX, (width - 1) / 2, (height - 1) / 2)
             frame = Frame(depth=depth_mm, depth_scale=0.001, K=K, infrared=infrared)
             distance_mm = float(np.median(under_mm[under_mm > 0]))
             yield Still(entry["subject"], frame, labels_px, distance_mm / _FOCAL_PX)

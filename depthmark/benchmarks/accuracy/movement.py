@@ -1,4 +1,4 @@
-"""The yardsticks on filmed heads: fast lips, one-sided expressions, covered faces, and ids.
+"""The benchmarks on filmed heads: fast lips, one-sided expressions, covered faces, and ids.
 
 Each runs with default settings, on depth alone and on depth with a doll's colours.
 """
@@ -14,15 +14,15 @@ import numpy as np
 
 from depthmark.benchmarks.accuracy.common import NewTracker, distances, in_mm, mean
 from depthmark.benchmarks.accuracy.rendered import blendshape_correlations
-from depthmark.benchmarks.accuracy.subjects import SEED, Sitter
+from depthmark.benchmarks.accuracy.subjects import SEED, SyntheticSubject
 from depthmark.face import Face
 from depthmark.geometry import project, rigid_transform
-from depthmark.models.spec import EXPRESSIONS, INNER, LANDMARKS
+from depthmark.models.spec import EXPRESSIONS, INNER, NUM_LANDMARKS
 from depthmark.synthetic import props, scene
 from depthmark.synthetic.canvas import Canvas
 from depthmark.synthetic.expressions import Pull
-from depthmark.synthetic.person import Placement, Truth, load_people
-from depthmark.synthetic.sequences import Shot
+from depthmark.synthetic.person import GroundTruth, Placement, load_people
+from depthmark.synthetic.sequences import RenderedFrame
 
 PEOPLE, _STILLS = 16, 30
 _FPS, _LIP_HZ, _LIP_MM, _DROOP_MM = 30, 6, 10.0, 8.0
@@ -37,56 +37,56 @@ Figures = Iterator[tuple[str, Any]]
 def _in_head_mm(faces: list[list[Face]]) -> np.ndarray:
     """With NaN for a frame that has no metric face."""
     found = (each[0].points_head_mm if each else None for each in faces)
-    return np.array([np.full((LANDMARKS, 3), np.nan) if p is None else p for p in found])
+    return np.array([np.full((NUM_LANDMARKS, 3), np.nan) if p is None else p for p in found])
 
 
-def lips(sitter: Sitter) -> Figures:
+def lips(subject: SyntheticSubject) -> Figures:
     """The lower lip moves up and down, with the jaw or alone, while the head turns."""
     times_s = np.arange(2 * _FPS) / _FPS
     phases, yaws_deg = 2 * np.pi * _LIP_HZ * times_s, 25 * np.sin(np.pi * times_s)
     moves = {"jaw": ["jawOpen"], "lip": ["mouthLowerDownLeft", "mouthLowerDownRight"]}
     for name, shapes in moves.items():
-        most = 1 / sum(1 / sitter.weight_for(shape, _LOWER_LIP, _LIP_MM) for shape in shapes)
-        shots = sitter.alone(
+        most = 1 / sum(1 / subject.weight_for(shape, _LOWER_LIP, _LIP_MM) for shape in shapes)
+        shots = subject.alone(
             [
-                sitter.placed(yaw_deg, **dict.fromkeys(shapes, most * (1 - np.cos(phase)) / 2))
+                subject.placed(yaw_deg, **dict.fromkeys(shapes, most * (1 - np.cos(phase)) / 2))
                 for phase, yaw_deg in zip(phases, yaws_deg, strict=True)
             ]
         )
         for mode in _MODES:
-            measured_mm = _in_head_mm(sitter.tracked(shots, mode))[:, _LOWER_LIP, 1]
+            measured_mm = _in_head_mm(subject.tracked(shots, mode))[:, _LOWER_LIP, 1]
             wave = -4 * np.mean((measured_mm - measured_mm.mean()) * np.exp(-1j * phases))
             yield f"{mode} {name}_amplitude", abs(wave) / _LIP_MM
             yield f"{mode} {name}_late_frames", -np.angle(wave) / (2 * np.pi * _LIP_HZ) * _FPS
 
 
 def _held(
-    sitter: Sitter, changed: Placement
+    subject: SyntheticSubject, changed: Placement
 ) -> Iterator[tuple[str, list[list[Face]], list[list[Face]]]]:
     """For each mode, the faces at rest, and those after the change, once each has settled."""
-    shots = sitter.alone([sitter.placed()] * _HELD_FRAMES + [changed] * _HELD_FRAMES)
+    shots = subject.alone([subject.placed()] * _HELD_FRAMES + [changed] * _HELD_FRAMES)
     for mode in _MODES:
-        faces = sitter.tracked(shots, mode)
+        faces = subject.tracked(shots, mode)
         yield mode, faces[_HELD_FRAMES // 2 : _HELD_FRAMES], faces[-_HELD_FRAMES // 2 :]
 
 
-def droop(sitter: Sitter) -> Figures:
+def droop(subject: SyntheticSubject) -> Figures:
     """One corner of the mouth sinks: by the model's frown, and pulled straight down."""
-    side, other = list(_CORNERS)[:: 1 - 2 * (sitter.number % 2)]
+    side, other = list(_CORNERS)[:: 1 - 2 * (subject.number % 2)]
     shape = f"mouthFrown{side}"
-    frown = sitter.placed(**{shape: sitter.weight_for(shape, _CORNERS[side], _DROOP_MM)})
+    frown = subject.placed(**{shape: subject.weight_for(shape, _CORNERS[side], _DROOP_MM)})
     pulled = replace(frown, pulls=(Pull(EXPRESSIONS.index(shape), np.array([0, 1, 0]), 15),))
     for name, changed in (("frown", frown), ("pull", pulled)):
-        for mode, before, after in _held(sitter, changed):
+        for mode, before, after in _held(subject, changed):
             down_mm = (_in_head_mm(after) - _in_head_mm(before)).mean(axis=0)[:, 1]
             yield f"{mode} {name}_mm", down_mm[_CORNERS[side]]
             yield f"{mode} {name}_other_corner_mm", down_mm[_CORNERS[other]]
 
 
-def sides(sitter: Sitter) -> Figures:
-    side, other = list(_CORNERS)[:: 1 - 2 * (sitter.number % 2)]
+def sides(subject: SyntheticSubject) -> Figures:
+    side, other = list(_CORNERS)[:: 1 - 2 * (subject.number % 2)]
     for shape in _SIDED:
-        for mode, before, after in _held(sitter, sitter.placed(**{shape + side: 1})):
+        for mode, before, after in _held(subject, subject.placed(**{shape + side: 1})):
             for name, its_side in (("moved", side), ("other", other)):
                 old, new = (
                     [face.blendshapes.get(shape + its_side, np.nan) for f in each for face in f]
@@ -95,82 +95,82 @@ def sides(sitter: Sitter) -> Figures:
                 yield f"{mode} {shape}_{name}", np.mean(new or np.nan) - np.mean(old or np.nan)
 
 
-def steady_pose(sitter: Sitter) -> Figures:
+def steady_pose(subject: SyntheticSubject) -> Figures:
     """How far an expression moves the pose. "rest" is how far noise alone does."""
     smile = {"mouthSmileLeft": 1.0, "mouthSmileRight": 1.0}
     for name, weights in (("rest", {}), ("open", {"jawOpen": 0.7}), ("smile", smile)):
-        for mode, *held in _held(sitter, sitter.placed(**weights)):
+        for mode, *held in _held(subject, subject.placed(**weights)):
             old, new = (np.mean([f[0].pose.matrix for f in each if f], axis=0) for each in held)
             turn = np.linalg.norm(new[:3, :3] - old[:3, :3]) / 2**0.5
             yield f"{mode} {name}_deg", np.degrees(turn)
             yield f"{mode} {name}_mm", np.linalg.norm(new[:3, 3] - old[:3, 3])
 
 
-def _hand(canvas: Canvas, truth: Truth) -> None:
+def _hand(canvas: Canvas, truth: GroundTruth) -> None:
     place_mm = truth.points_mm[54] + truth.rotation @ (15, 45, -70)  # the curled fingers just touch
     props.hand(canvas, np.random.default_rng(0), rigid_transform(truth.rotation, place_mm))
 
 
-def _mask(canvas: Canvas, truth: Truth) -> None:
+def _mask(canvas: Canvas, truth: GroundTruth) -> None:
     landmarks = (truth.points_mm - truth.origin_mm) @ truth.rotation
     pose = rigid_transform(truth.rotation, truth.origin_mm)
     props.mask(canvas, np.random.default_rng(0), pose, landmarks)
 
 
-def hidden(sitter: Sitter) -> Figures:
+def hidden(subject: SyntheticSubject) -> Figures:
     """Of points 17-67: the hidden ones that are flagged, and those in sight that are not."""
     for name, cover, yaw_deg in (("hand", _hand, 0), ("mask", _mask, 0), ("profile", None, 80)):
-        turning = [sitter.placed(yaw) for yaw in np.linspace(0, yaw_deg, _HELD_FRAMES)]
-        shots = sitter.alone(turning[:1]) + sitter.alone(turning, cover=cover)
+        turning = [subject.placed(yaw) for yaw in np.linspace(0, yaw_deg, _HELD_FRAMES)]
+        shots = subject.alone(turning[:1]) + subject.alone(turning, cover=cover)
         seen = shots[-1].canvas.sees(shots[-1].truths[0].points_mm)[INNER]
         for mode in _MODES:
-            faces = sitter.tracked(shots, mode)[-1]
+            faces = subject.tracked(shots, mode)[-1]
             yield f"{mode} {name}_found", len(faces)
             for face in faces:
                 yield f"{mode} {name}_hidden_flagged", 1 - face.visible[INNER][~seen].mean()
                 yield f"{mode} {name}_seen_kept", face.visible[INNER][seen].mean()
 
 
-def ids(sitter: Sitter) -> Figures:
+def ids(subject: SyntheticSubject) -> Figures:
     """Whether each of two people has one id: as they cross, and as one hides the other for 1 s."""
     there = np.linspace(-1, 1, 36)
     paths = {"crossing": (there, -there), "hiding": (np.insert(there, 18, [0] * _FPS), np.zeros(1))}
-    front = sitter.placed()
+    front = subject.placed()
     for name, (near, far) in paths.items():
         casts = [
             {
-                SEED - 1 - sitter.number: replace(front, centre_mm=front.centre_mm + (x, 0, 250)),
-                SEED + sitter.number: replace(front, centre_mm=front.centre_mm + (y, 0, 0)),
+                SEED - 1 - subject.number: replace(front, centre_mm=front.centre_mm + (x, 0, 250)),
+                SEED + subject.number: replace(front, centre_mm=front.centre_mm + (y, 0, 0)),
             }
             for y, x in np.broadcast(210 * near, 260 * far)
         ]
-        shots = sitter.film(casts[:1] * 2 + casts + casts[-1:] * 10, width_mm=660)
+        shots = subject.render_sequence(casts[:1] * 2 + casts + casts[-1:] * 10, width_mm=660)
         for mode in (*_MODES, "color"):
-            seen = list(map(_ids_by_person, shots, sitter.tracked(shots, mode)))
+            seen = list(map(_ids_by_person, shots, subject.tracked(shots, mode)))
             owners = {pair for each in seen for pair in each.items()}
             yield f"{mode} {name}_held", seen[1] == seen[-1] and len(owners) == len(seen[1]) == 2
 
 
-def _ids_by_person(shot: Shot, faces: list[Face]) -> dict[int, int]:
+def _ids_by_person(shot: RenderedFrame, faces: list[Face]) -> dict[int, int]:
     true_px = np.array([project(truth.points_mm, shot.canvas.K) for truth in shot.truths])
     return {int(distances(true_px, face.points_px).mean(1).argmin()): face.id for face in faces}
 
 
-def stills(sitters: list[Sitter]) -> dict[str, Any]:
+def stills(subjects: list[SyntheticSubject]) -> dict[str, Any]:
     """Uncovered, in any pose and expression: how far sigma and each blendshape can be trusted."""
     shots = []
-    for sitter in sitters:
+    for subject in subjects:
         rng, (_, _, z_mm) = (
-            np.random.default_rng([SEED, sitter.number, 1]),
-            sitter.placed().centre_mm,
+            np.random.default_rng([SEED, subject.number, 1]),
+            subject.placed().centre_mm,
         )
         placements = (
             scene.random_placement(rng, np.array([0, 0, z_mm]), 1) for _ in range(_STILLS)
         )
-        shots += sitter.film([{int(rng.integers(2**31)): each} for each in placements])
+        shots += subject.render_sequence([{int(rng.integers(2**31)): each} for each in placements])
     figures = {}
     for mode in (*_MODES, "color"):
-        tracker, found = sitters[0].new_tracker(mode=mode), []
+        tracker, found = subjects[0].new_tracker(mode=mode), []
         for shot in shots:
             tracker.reset()
             found += [(face, shot.truths[0]) for face in tracker.process(shot.frame).faces[:1]]
@@ -190,10 +190,12 @@ def stills(sitters: list[Sitter]) -> dict[str, Any]:
 PARTS = (lips, droop, sides, steady_pose, hidden, ids)
 
 
-def score(part: Callable[[Sitter], Figures], sitters: list[Sitter]) -> dict[str, Any]:
+def score(
+    part: Callable[[SyntheticSubject], Figures], subjects: list[SyntheticSubject]
+) -> dict[str, Any]:
     """Each figure's mean and range over the people who have it."""
     values: dict[str, list[float]] = defaultdict(list)
-    for name, value in (figure for sitter in sitters for figure in part(sitter)):
+    for name, value in (figure for subject in subjects for figure in part(subject)):
         values[name] += [float(value)] * bool(np.isfinite(value))
     return {
         name: {"people": len(each), "mean": mean(each), "least": min(each), "most": max(each)}
@@ -203,7 +205,10 @@ def score(part: Callable[[Sitter], Figures], sitters: list[Sitter]) -> dict[str,
 
 
 def movement(head_model: Path, new_tracker: NewTracker) -> dict[str, Any]:
-    sitters = list(
-        map(partial(Sitter, load_people(head_model), new_tracker=new_tracker), range(PEOPLE))
+    subjects = list(
+        map(
+            partial(SyntheticSubject, load_people(head_model), new_tracker=new_tracker),
+            range(PEOPLE),
+        )
     )
-    return {part.__name__: score(part, sitters) for part in PARTS} | {"stills": stills(sitters)}
+    return {part.__name__: score(part, subjects) for part in PARTS} | {"stills": stills(subjects)}

@@ -1,4 +1,4 @@
-"""The colour route's yardsticks: 300-W, its stages, whole scenes, false faces and videos."""
+"""The colour route's benchmarks: 300-W, its stages, whole scenes, false faces and videos."""
 
 import time
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ from depthmark.capture.readers.png_folder import visible_entries
 from depthmark.capture.sources import open_source
 from depthmark.datasets.w300 import backgrounds, labelled_photos, shrink
 from depthmark.engine.tracker import Tracker
-from depthmark.errors import blaming
+from depthmark.errors import error_context
 from depthmark.face import Face
 from depthmark.frame import Frame
 from depthmark.models.spec import INNER
@@ -137,7 +137,7 @@ def scenes(faceless: Path, folder: Path, new_tracker: NewTracker) -> dict[str, A
 def videos(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
     """For each: how many frames had each number of faces, and the number of ids."""
     figures = {}
-    with blaming(folder):
+    with error_context(folder):
         paths = visible_entries(folder)
     for path in paths:
         tracker = new_tracker(mode="color")

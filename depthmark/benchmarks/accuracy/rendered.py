@@ -1,4 +1,4 @@
-"""The yardsticks on rendered heads: Synthetic and Response."""
+"""The benchmarks on rendered heads: Synthetic and Response."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,12 +20,12 @@ from depthmark.engine.postprocess.blendshapes import ALL_VISIBLE, to_blendshapes
 from depthmark.engine.tracker import Tracker
 from depthmark.face import Face
 from depthmark.frame import Frame
-from depthmark.geometry import angles_from_rotation, intrinsics
+from depthmark.geometry import angles_from_rotation, square_pinhole
 from depthmark.synthetic import scene
 from depthmark.synthetic.canvas import Canvas
 from depthmark.synthetic.head_model import load_head_model
-from depthmark.synthetic.person import PersonRenderer, Truth
-from depthmark.synthetic.sensor_noise import measure, random_sensor
+from depthmark.synthetic.person import GroundTruth, PersonRenderer
+from depthmark.synthetic.sensor_noise import random_sensor, simulate_depth
 
 # Far from any training seed. Neither set may ever be eased.
 SYNTHETIC_SEED, RESPONSE_SEED = 20270102, 20270103
@@ -37,7 +37,7 @@ _SPANS = {"eye_corners": (36, 45), "mouth_width": (48, 54), "mouth_opening": (62
 
 class Render(NamedTuple):
     frame: Frame
-    truth: Truth
+    truth: GroundTruth
     visible: np.ndarray
     sensor: str
 
@@ -54,7 +54,9 @@ def renders(
         while True:
             sensor = random_sensor(rng)
             side_px = round(1.1 * sensor.focal_px)
-            canvas = Canvas(intrinsics(sensor.focal_px, side_px / 2, side_px / 2), side_px, side_px)
+            canvas = Canvas(
+                square_pinhole(sensor.focal_px, side_px / 2, side_px / 2), side_px, side_px
+            )
             distance_mm = scene.log_uniform(rng, *_RANGE_MM)
             reach = max(0.5 - 110 / distance_mm, 0)  # keeps the face inside the frame
             centre_mm = scene.random_position(rng, distance_mm, (reach, reach))
@@ -67,7 +69,7 @@ def renders(
             visible = canvas.sees(truth.points_mm)
             if visible.sum() >= scene.MIN_VISIBLE_POINTS:
                 break
-        frame = Frame(depth=measure(canvas, sensor, rng), depth_scale=0.001, K=canvas.K)
+        frame = Frame(depth=simulate_depth(canvas, sensor, rng), depth_scale=0.001, K=canvas.K)
         yield Render(frame, truth, visible, sensor.kind)
 
 
@@ -139,7 +141,7 @@ def score_response(frames: Iterator[Render], new_tracker: NewTracker) -> dict[st
     return figures | {"blendshape_correlation": blendshape_correlations(found)}
 
 
-def blendshape_correlations(found: list[tuple[Face, Truth]]) -> dict[str, float]:
+def blendshape_correlations(found: list[tuple[Face, GroundTruth]]) -> dict[str, float]:
     """Of each weight with the truth, over the faces for which it is reported."""
     pairs = defaultdict(list)
     for face, truth in found:

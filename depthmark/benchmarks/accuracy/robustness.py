@@ -10,11 +10,11 @@ from depthmark.benchmarks.accuracy.common import NewTracker, distances, in_mm, m
 from depthmark.frame import Frame
 from depthmark.geometry import (
     QUARTER_TURNS,
-    intrinsics,
     pinhole,
     project,
     rigid_transform,
     rotation_from_angles,
+    square_pinhole,
     turned_pixel,
 )
 
@@ -28,7 +28,7 @@ def seen_from_aside(frame: Frame) -> Frame:
     """The frame with its colour re-projected into a camera 59 mm aside, turned and zoomed."""
     assert frame.depth is not None and frame.K is not None and frame.color is not None
     height, width = (round(side * 1.6) for side in frame.depth.shape)
-    color_K = intrinsics(frame.K[0, 0] * _ZOOM, width / 2, height / 2)
+    color_K = square_pinhole(frame.K[0, 0] * _ZOOM, width / 2, height / 2)
     fine = [side * _OVERSAMPLING for side in frame.depth.shape[::-1]]
     depth_mm = np.nan_to_num(frame.depth * np.float32((frame.depth_scale or 0) * 1000))
     # Small holes take the depth around them, and large ones are background.

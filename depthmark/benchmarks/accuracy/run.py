@@ -1,4 +1,4 @@
-"""The accuracy yardsticks by name. Each goes through the public API, from the whole frame."""
+"""The accuracy benchmarks by name. Each goes through the public API, from the whole frame."""
 
 import shutil
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
 from depthmark.models.weight_files import ROUTE_FILES, route_folders
 
-_YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
+_BENCHMARKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
     "synthetic": rendered.synthetic,
     "response": rendered.response,
     "movement": movement.movement,
@@ -23,14 +23,14 @@ _YARDSTICKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
     "stages": photos.stages,
     "videos": photos.videos,
 }
-NAMES = (*_YARDSTICKS, "scenes", "scans", "meshes")
+NAMES = (*_BENCHMARKS, "scenes", "scans", "meshes")
 
 
 def evaluate(
     name: str, folder: Path, backgrounds: Path | None, weights: Path | None
 ) -> dict[str, Any]:
     folders = route_folders(weights)
-    if folders.pop("scheme", None):  # the yardsticks are of the 68 points that underlie it
+    if folders.pop("scheme", None):  # the benchmarks are of the 68 points that underlie it
         with TemporaryDirectory() as networks:
             for route, its_folder in folders.items():
                 for file in ROUTE_FILES[route]:
@@ -41,5 +41,5 @@ def evaluate(
         raise DepthmarkError("scenes, and only scenes, needs --backgrounds: photos without faces")
     if name in ("scans", "meshes"):
         return {"weights": new_tracker().weights_hash} | getattr(scans, name)(folder, weights)
-    score = partial(photos.scenes, backgrounds) if backgrounds else _YARDSTICKS[name]
+    score = partial(photos.scenes, backgrounds) if backgrounds else _BENCHMARKS[name]
     return {"weights": new_tracker(mode="auto").weights_hash} | score(folder, new_tracker)

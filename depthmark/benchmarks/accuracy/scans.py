@@ -1,4 +1,4 @@
-"""The yardsticks on 3D scans: labelled meshes, any placement, rendered heads, and time."""
+"""The benchmarks on 3D scans: labelled meshes, any placement, rendered heads, and time."""
 
 import time
 from pathlib import Path
@@ -10,9 +10,9 @@ import trimesh
 from numpy.random import Generator
 
 from depthmark.benchmarks.accuracy.common import distances, mean
-from depthmark.errors import blaming
+from depthmark.errors import error_context
 from depthmark.geometry import rotation_from_angles
-from depthmark.models.spec import INNER, LANDMARKS
+from depthmark.models.spec import INNER, NUM_LANDMARKS
 from depthmark.scans.landmarks import landmark_scan, landmark_surface
 from depthmark.scans.surface import Surface, read_surface
 from depthmark.synthetic.expressions import random_expression
@@ -44,7 +44,9 @@ def scans(folder: Path, weights: Path | None) -> dict[str, Any]:
     rng = np.random.default_rng(_SEED)
     for name, (unit_mm, rows, points) in _LABELLED.items():
         surface = read_surface(folder / f"{name}.ply")
-        with blaming(folder / f"{name}.csv", ValueError, IndexError, as_="not its labels"):
+        with error_context(
+            folder / f"{name}.csv", ValueError, IndexError, description="not its labels"
+        ):
             labels = np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1)[rows]
         found = landmark_surface(surface, weights).points[points]
         gaps_mm = [placement_gap_mm(surface, rng, weights) for _ in range(_PLACEMENTS)]
@@ -65,7 +67,7 @@ def meshes(head_model: Path, weights: Path | None) -> dict[str, Any]:
         )
         vertices = vertices @ rotation_from_angles(*rng.uniform(-180, 180, 3))
         found = landmark_surface(Surface(vertices, model.triangles), weights)
-        errors_mm.append(distances(found.points, vertices[:LANDMARKS]))
+        errors_mm.append(distances(found.points, vertices[:NUM_LANDMARKS]))
     errors = np.array(errors_mm)
     figures = {
         "heads": _HEADS,

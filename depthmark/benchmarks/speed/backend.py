@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from depthmark.benchmarks.speed.timing import time_calls
-from depthmark.engine.backends.select import ONNX, start_on
+from depthmark.engine.backends.select import ONNX, select_backend
 from depthmark.engine.core.batching import Inputs, Load, Network
 from depthmark.engine.self_check import demo_gap_mm, demo_points_mm
 from depthmark.models.weight_files import ROUTE_FILES, route_folders
@@ -54,7 +54,7 @@ def _score_route(route: str, folder: Path, load: Load) -> dict[str, Any]:
 def score_backend(name: str, weights: Path | None) -> dict[str, Any]:
     """The times are of each route's landmarker alone, with the transfers both ways."""
     folders = route_folders(weights).items()
-    backend, figures = start_on(
+    backend, figures = select_backend(
         name,
         lambda chosen: {r: _score_route(r, folder, cache(chosen.load)) for r, folder in folders},
         demo_gap_mm,

@@ -14,7 +14,7 @@ from depthmark.benchmarks.speed.tracker import time_peer, time_tracker
 from depthmark.config import Settings
 from depthmark.engine.tracker import Tracker
 from depthmark.frame import Frame
-from depthmark.geometry import intrinsics
+from depthmark.geometry import square_pinhole
 
 _SIZES = ((424, 240), (848, 480), (1280, 720))
 _GRIDS = {1: (1, 1), 4: (4, 1), 10: (5, 2)}  # columns and rows
@@ -39,7 +39,7 @@ def _crowd(frame: Frame, size: tuple[int, int], faces: int) -> Frame:
     return Frame(
         depth=np.tile(depth, (rows, columns)),
         depth_scale=frame.depth_scale,
-        K=intrinsics(frame.K[0, 0] * size[0] / width, size[0] / 2, size[1] / 2),
+        K=square_pinhole(frame.K[0, 0] * size[0] / width, size[0] / 2, size[1] / 2),
         color=np.tile(color, (rows, columns, 1)),
     )
 

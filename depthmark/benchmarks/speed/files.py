@@ -21,7 +21,7 @@ from depthmark.config import Settings
 from depthmark.face import Result
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.runtime.track import make_tracker, track_files
-from depthmark.runtime.writers import describe, writing
+from depthmark.runtime.writers import open_outputs, run_metadata
 from depthmark.streaming import wire
 from depthmark.viewing.overlay import Overlay
 
@@ -35,8 +35,8 @@ def _save_npz(frames: list[Frame], path: Path) -> None:
 
 
 def _save_recording(frames: list[Frame], folder: Path) -> None:
-    tally: Any = SimpleNamespace(saved=0, unrecorded=0)
-    with new_recording(folder), closing(Recorder(folder, tally)) as recorder:
+    counters: Any = SimpleNamespace(saved=0, unrecorded=0)
+    with new_recording(folder), closing(Recorder(folder, counters)) as recorder:
         for frame in frames:
             while not recorder.wait_for_room():
                 pass
@@ -104,11 +104,11 @@ def files(clip: list[Frame], settings: Settings) -> dict[str, Any]:
 
 def outputs(clip: list[Frame], settings: Settings) -> dict[str, Any]:
     """Each output's time for a result, in ms. That includes opening and closing it."""
-    frames, about = _timed(clip, _RESULTS), describe(settings)
+    frames, about = _timed(clip, _RESULTS), run_metadata(settings)
     tracked = list(map(make_tracker(settings).process, frames))
 
     def write_all(results: list[Result], where: dict[str, Any]) -> None:
-        with writing(settings.model_copy(update=where), about) as write:
+        with open_outputs(settings.model_copy(update=where), about) as write:
             for result in results:
                 write(result)
 

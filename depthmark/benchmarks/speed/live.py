@@ -39,7 +39,7 @@ _SOAK_SAMPLES = 10
 class _BenchCamera(Source):
     """The clip at 848x480 and `rate_hz`, or without one, as it is and as fast as it is taken."""
 
-    def __init__(self, clip: str, rate_hz: float | None, _vitals: object) -> None:
+    def __init__(self, clip: str, rate_hz: float | None, _state: object) -> None:
         from depthmark.benchmarks.speed.tracker import bench_frames
 
         super().__init__("bench", live=rate_hz is not None)

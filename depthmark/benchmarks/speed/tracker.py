@@ -1,4 +1,4 @@
-"""The Speed yardstick: the tracker against MediaPipe Face Mesh, in alternating runs."""
+"""The Speed benchmark: the tracker against MediaPipe Face Mesh, in alternating runs."""
 
 import json
 import statistics
@@ -23,7 +23,7 @@ from depthmark.face import Face
 from depthmark.frame import Frame
 
 WIDTH, HEIGHT = 848, 480
-_MOST_FRAMES = 90
+_MAX_FRAMES = 90
 _RUNS = 3
 _PACES = {"flat_out": (1000, 0.0), "at_30_hz": (150, 1 / 30)}  # calls, and their period
 _PEERS = {"depth": "lean", "color": "lean", "fused": "refined"}  # that each mode is set against
@@ -34,7 +34,7 @@ def bench_frames(clip: str) -> list[Frame]:
     """The clip, scaled and padded to 848x480, and played there and back."""
     frames = []
     with open_source(clip) as source:
-        for frame in islice(source, _MOST_FRAMES):
+        for frame in islice(source, _MAX_FRAMES):
             if frame.depth is None or frame.color is None or frame.color_K is not None:
                 raise DepthmarkError(f"{clip}: the bench needs colour that is aligned with depth")
             assert frame.K is not None

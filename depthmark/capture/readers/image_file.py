@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import MAX_COLOR_SIDE_PX
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
@@ -17,7 +17,7 @@ _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombEr
 
 def read_image(path: Path) -> np.ndarray:
     """(H, W, 3) RGB uint8, turned upright by its EXIF orientation."""
-    with blaming(path.name), path.open("rb") as file, warnings.catch_warnings():
+    with error_context(path.name), path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about sizes that we allow, and about odd metadata
         try:
             return _decode(Image.open(file, formats=_FORMATS))

@@ -10,7 +10,7 @@ import numpy as np
 from natsort import natsorted, ns
 
 from depthmark.capture.base import Fields
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import MAX_SIDE_PX
 
 _COLOR_NAMES = ("color", "colour", "rgb", "image")
@@ -103,7 +103,7 @@ def _bit_depth_and_kind(path: Path) -> tuple[int, ...] | None:
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:
-    with blaming(path.name, cv2.error, struct.error, as_="it is empty or damaged"):
+    with error_context(path.name, cv2.error, struct.error, description="it is empty or damaged"):
         encoded = path.read_bytes()
         if encoded.startswith(_PNG_SIGNATURE):
             _, width, height, *_ = _PNG_HEADER.unpack_from(encoded)

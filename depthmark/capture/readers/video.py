@@ -10,7 +10,7 @@ from depthmark.capture.base import Fields
 from depthmark.errors import DepthmarkError
 
 # A sound track may outlast the picture a little.
-_MOST_MISSING_S, _MOST_MISSING_SHARE = 0.5, 0.1
+_MAX_MISSING_S, _MAX_MISSING_FRACTION = 0.5, 0.1
 
 
 def silence_opencv() -> None:
@@ -38,5 +38,5 @@ def read_video(path: Path) -> Generator[Fields, None, None]:
             video.release()
     stated_s = stated_count * period_s
     missing_s = stated_s - time_s - period_s
-    if count < stated_count and missing_s > max(_MOST_MISSING_S, _MOST_MISSING_SHARE * stated_s):
+    if count < stated_count and missing_s > max(_MAX_MISSING_S, _MAX_MISSING_FRACTION * stated_s):
         raise DepthmarkError(f"it is cut off or damaged at {time_s:.1f} s of {stated_s:.1f} s")

@@ -12,8 +12,8 @@ from typing import Any
 from depthmark.capture.base import POLL_S, Fields, Source
 from depthmark.capture.realsense.profiles import choices
 from depthmark.capture.realsense.sdk import (
-    Image,
     Stream,
+    StreamImage,
     calibration,
     copy_image,
     device_info,
@@ -21,7 +21,7 @@ from depthmark.capture.realsense.sdk import (
     load_sdk,
     usable_streams,
 )
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import Frame
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _BACK_OFF_S = (0.1, 0.2, 0.4, 0.8)
 _PARTNER_WAIT_S = 0.008  # for the colour and infrared of the same moment
 _STALE_PARTNER_NS = 10**9
 _CLOCK_TRUST_NS = 500_000_000
-_MOST_MISSED_FRAMES = 1000  # a larger step is a frame counter that was reset
+_MAX_MISSED_FRAMES = 1000  # a larger step is a frame counter that was reset
 _NO_ACCESS = "cannot start it: close other programs that use it, and check its udev rules"
 
 
@@ -59,8 +59,8 @@ class RealSenseCamera(Source):
     ) -> None:
         self._rs = load_sdk()
         self._serial, self._profile, self._wait = serial, profile, wait
-        with blaming(
-            f"realsense:{serial}" if serial else "realsense", RuntimeError, as_=_NO_ACCESS
+        with error_context(
+            f"realsense:{serial}" if serial else "realsense", RuntimeError, description=_NO_ACCESS
         ):
             self._devices = devices or self._rs.context().query_devices
             if not (wait and serial):
@@ -133,7 +133,7 @@ class _Session:
 
     def __init__(self, device: Any, streams: dict[str, Stream]) -> None:
         self._device, self._streams = device, streams
-        self._images = {field: deque[Image](maxlen=4) for field in streams}
+        self._images = {field: deque[StreamImage](maxlen=4) for field in streams}
         self._arrived = threading.Condition()
         self._calibrated = calibration(streams)
         with ExitStack() as started:
@@ -169,18 +169,18 @@ class _Session:
             step = 1 if last_number is None else number - last_number
             last_number = number
             yield (
-                step if 0 < step < _MOST_MISSED_FRAMES else 1,
+                step if 0 < step < _MAX_MISSED_FRAMES else 1,
                 frame_fields(images, self._calibrated),
             )
 
-    def _next_images(self) -> dict[str, Image]:
+    def _next_images(self) -> dict[str, StreamImage]:
         with self._arrived:
             if not self._arrived.wait_for(lambda: self._images["depth"], POLL_S):
                 return {}
             depth = self._images["depth"].popleft()
             partners = {field: held for field, held in self._images.items() if field != "depth"}
 
-            def gap_ns(image: Image) -> int:
+            def gap_ns(image: StreamImage) -> int:
                 return abs(image.timestamp_ns - depth.timestamp_ns)
 
             def is_paired(field: str) -> bool:

@@ -16,8 +16,8 @@ import numpy as np
 from depthmark.capture.base import Fields
 from depthmark.capture.realsense.file import DAMAGED
 from depthmark.capture.realsense.sdk import (
-    Image,
     Stream,
+    StreamImage,
     calibration,
     copy_image,
     frame_fields,
@@ -53,9 +53,9 @@ def _load(path: str) -> dict[str, Stream]:
     return streams
 
 
-def _play(path: str, field: str) -> Iterator[Image]:
+def _play(path: str, field: str) -> Iterator[StreamImage]:
     stream, device = _load(path)[field], _devices[-1]
-    images: queue.Queue[Image | Exception | None] = queue.Queue(2)
+    images: queue.Queue[StreamImage | Exception | None] = queue.Queue(2)
 
     def on_frame(frame: Any) -> None:
         try:
@@ -76,12 +76,12 @@ def _play(path: str, field: str) -> Iterator[Image]:
 class _Nearest:
     """Walks along one stream to the image nearest to each time that it is asked for."""
 
-    def __init__(self, images: Iterator[Image]) -> None:
+    def __init__(self, images: Iterator[StreamImage]) -> None:
         self._images = images
         self._current, self._next = next(images, None), next(images, None)
         self._last_ns: int | None = None
 
-    def to(self, timestamp_ns: int) -> Image | None:
+    def to(self, timestamp_ns: int) -> StreamImage | None:
         jumped = self._last_ns is not None and abs(timestamp_ns - self._last_ns) > _CLOCK_JUMP_NS
         self._last_ns = timestamp_ns
         # After a clock jump, the images from before it are behind us, whatever their times say.

@@ -7,7 +7,7 @@ _BEST_SIZE = (848, 480)  # the D400's native depth mode, and the one with a near
 _BEST_FPS = 30
 _USB2_BYTES_PER_S = 28e6  # of the 35 MB/s or so that a USB 2 port really carries
 _BYTES_PER_PX = {"depth": 2, "color": 2, "infrared": 1}  # colour travels as YUYV
-_MOST_DEPTH_MODES = 2
+_MAX_DEPTH_MODES = 2
 
 
 def _label(stream: Stream) -> str:
@@ -39,7 +39,7 @@ def choices(offered: list[Stream], is_usb2: bool, profile: str | None) -> list[d
     for fields in (("color", "infrared"), ("color",), ()):
         found = [_with_partners(depth, fields, offered) for depth in depths]
         fitting = [s for s in found if not is_usb2 or not fields or _load(s) <= _USB2_BYTES_PER_S]
-        sets += [streams for streams in fitting[:_MOST_DEPTH_MODES] if streams not in sets]
+        sets += [streams for streams in fitting[:_MAX_DEPTH_MODES] if streams not in sets]
     return sorted(sets, key=lambda streams: streams["depth"].fps < 15)
 
 

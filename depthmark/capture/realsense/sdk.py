@@ -34,7 +34,7 @@ class Stream(NamedTuple):
     format: str
 
 
-class Image(NamedTuple):
+class StreamImage(NamedTuple):
     timestamp_ns: int
     pixels: np.ndarray
     number: int
@@ -97,7 +97,7 @@ def _lens(profile: Any) -> tuple[np.ndarray, np.ndarray]:
     return pinhole(lens.fx, lens.fy, lens.ppx, lens.ppy), distortion
 
 
-def copy_image(frame: Any, stream: Stream, clock_ns: Callable[[Any], int]) -> Image:
+def copy_image(frame: Any, stream: Stream, clock_ns: Callable[[Any], int]) -> StreamImage:
     """A view would hold the frame, and the SDK drops frames silently once its pool is held."""
     timestamp_ns, pixels = clock_ns(frame), np.asanyarray(frame.get_data())
     conversion = FORMATS[stream.field][stream.format]
@@ -108,10 +108,10 @@ def copy_image(frame: Any, stream: Stream, clock_ns: Callable[[Any], int]) -> Im
     depth_scale = None
     if stream.field == "depth":  # the SDK's float32 makes 0.0010000000475 of a millimetre
         depth_scale = float(f"{frame.as_depth_frame().get_units():.7g}")
-    return Image(timestamp_ns, pixels, frame.frame_number, depth_scale)
+    return StreamImage(timestamp_ns, pixels, frame.frame_number, depth_scale)
 
 
-def frame_fields(images: dict[str, Image], calibrated: Fields) -> Fields:
+def frame_fields(images: dict[str, StreamImage], calibrated: Fields) -> Fields:
     depth = images["depth"]
     fields = calibrated | {field: image.pixels for field, image in images.items()}
     fields |= {"depth_scale": depth.depth_scale, "timestamp_ns": depth.timestamp_ns}

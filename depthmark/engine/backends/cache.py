@@ -20,7 +20,7 @@ from depthmark.utils.compiled import cache_folder
 
 log = logging.getLogger(__name__)
 
-MOST_GAP_MM = 0.1
+MAX_GAP_MM = 0.1
 _DIGEST_BYTES = 32
 
 
@@ -62,10 +62,10 @@ class EngineCache:
             graph = load(engine)
             gap_mm = self._gap_mm(weights, runner(graph))
             _write(path, key, engine, gap_mm)  # a refusal too, or each start would build anew
-        if not gap_mm <= MOST_GAP_MM:
+        if not gap_mm <= MAX_GAP_MM:
             raise DepthmarkError(
                 f"the compiled {weights.stem} is {gap_mm:.2f} mm from float32 on the demo clip, "
-                f"over the limit of {MOST_GAP_MM}, so it is not used (delete {path} to try again)"
+                f"over the limit of {MAX_GAP_MM}, so it is not used (delete {path} to try again)"
             )
         return graph
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from depthmark.engine.core.batching import Inputs, Outputs
-from depthmark.errors import blaming
+from depthmark.errors import error_context
 from depthmark.models.weight_files import check_format
 
 # ONNX Runtime's telemetry reads this once, as the library loads.
@@ -29,7 +29,7 @@ def open_session(model: bytes, has_one_shape: bool = True) -> onnxruntime.Infere
 
 class OnnxNetwork:
     def __init__(self, path: Path) -> None:
-        with blaming(path, Exception, as_="not an ONNX model"):
+        with error_context(path, Exception, description="not an ONNX model"):
             self._session = open_session(path.read_bytes(), not path.stem.endswith("detector"))
             check_format(self._session.get_modelmeta().custom_metadata_map.get("depthmark_format"))
         self._inputs = [each.name for each in self._session.get_inputs()]

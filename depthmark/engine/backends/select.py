@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from depthmark.engine.backends.onnx_runtime import OnnxNetwork
 from depthmark.engine.core.batching import Load, Network
-from depthmark.errors import DepthmarkError, blaming, how_to_install
+from depthmark.errors import DepthmarkError, error_context, how_to_install
 from depthmark.models.weight_files import ROUTE_FILES
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def gpu_hint() -> str | None:
     return None
 
 
-def start_on(name: str, start: Callable[[Backend], T], compare: Compare) -> tuple[Backend, T]:
+def select_backend(name: str, start: Callable[[Backend], T], compare: Compare) -> tuple[Backend, T]:
     """`start` loads the networks. "auto" is the first of TensorRT, CUDA and the CPU that works."""
     if name != "auto":
         return _try(name, start, compare, needs_gpu=name == "tensorrt")
@@ -83,7 +83,7 @@ def _try(
     if name == "onnx":
         backend, started = ONNX, start(ONNX)
     else:
-        with blaming(f"backend {name}", Exception, as_="it does not work here"):
+        with error_context(f"backend {name}", Exception, description="it does not work here"):
             backend = _open(name, compare, needs_gpu)
             started = start(backend)
     log.info("running %s", backend)

@@ -3,11 +3,17 @@
 import cv2
 import numpy as np
 
-from depthmark.engine.core.camera_model import NO_DISTORTION, SAME_PLACE, Lens, distort, to_pixels
-from depthmark.engine.core.types import Image
-from depthmark.engine.core.view import View, unproject
+from depthmark.engine.core.camera_model import (
+    IDENTITY,
+    NO_DISTORTION,
+    CameraModel,
+    distort,
+    to_pixels,
+)
+from depthmark.engine.core.types import CameraImage
+from depthmark.engine.core.view import CropView, unproject
 from depthmark.frame import Frame
-from depthmark.geometry import intrinsics
+from depthmark.geometry import square_pinhole
 from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
 from depthmark.utils.compiled import compiled
 
@@ -19,17 +25,19 @@ _SQUARE = np.array([(x, y, 0) for x in (-1.0, 0, 1) for y in (-1, 0, 1)])
 
 def assumed_intrinsics(shape: tuple[int, ...]) -> np.ndarray:
     height, width = shape[:2]
-    return intrinsics(_ASSUMED_FOCAL_SIDES * max(height, width), (width - 1) / 2, (height - 1) / 2)
+    return square_pinhole(
+        _ASSUMED_FOCAL_SIDES * max(height, width), (width - 1) / 2, (height - 1) / 2
+    )
 
 
-def color_lens(frame: Frame, K: np.ndarray) -> Lens:
+def color_camera_model(frame: Frame, K: np.ndarray) -> CameraModel:
     """The lens that `Face.points_px` is for. `K` is the depth camera's."""
     if frame.color is None or frame.color_K is None:
-        return Lens(K)
-    return Lens(
+        return CameraModel(K)
+    return CameraModel(
         frame.color_K,
         NO_DISTORTION if frame.color_distortion is None else frame.color_distortion,
-        SAME_PLACE if frame.depth_to_color is None else frame.depth_to_color,
+        IDENTITY if frame.depth_to_color is None else frame.depth_to_color,
     )
 
 
@@ -48,18 +56,18 @@ def _luma(rgb: np.ndarray) -> np.ndarray:
     return grey
 
 
-def face_region(image: Image, view: View, least_px: int = 0) -> np.ndarray:
+def face_region(image: CameraImage, view: CropView, least_px: int = 0) -> np.ndarray:
     """The pixels of the face, and of what is around a small one. It may be empty."""
-    mm_per_px = view.distance_mm / (view.size * image.lens.K[0, 0])
+    mm_per_px = view.distance_mm / (view.head_scale * image.camera.K[0, 0])
     left, top, right, bottom = _box(image, view, max(_FACE_REACH_MM, least_px / 2 * mm_per_px))
     return image.pixels[top:bottom, left:right]
 
 
-def cut_crop(image: Image, view: View) -> np.ndarray:
+def cut_crop(image: CameraImage, view: CropView) -> np.ndarray:
     """(128, 128) grey, through the same virtual camera as the depth crop."""
     left, top, right, bottom = _box(image, view, _CROP_REACH_MM)
-    focal_px = view.distance_mm / (IMAGE_PITCH_MM * view.size)
-    (fx, _, cx), (_, fy, cy), _ = image.lens.K.tolist()
+    focal_px = view.distance_mm / (IMAGE_PITCH_MM * view.head_scale)
+    (fx, _, cx), (_, fy, cy), _ = image.camera.K.tolist()
     # Interpolation alone would alias a face that has many more pixels than the crop.
     factor = max(int(fx / focal_px), 1)
     width, height = (right - left) // factor, (bottom - top) // factor
@@ -71,13 +79,13 @@ def cut_crop(image: Image, view: View) -> np.ndarray:
         grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
     cx, cy = (cx - left + 0.5) / factor - 0.5, (cy - top + 0.5) / factor - 0.5
     pinhole = (fx / factor, fy / factor, cx, cy)
-    return _sample(grey, view.rotation, 1 / focal_px, pinhole, image.lens.distortion)
+    return _sample(grey, view.rotation, 1 / focal_px, pinhole, image.camera.distortion)
 
 
 @compiled(error_model="numpy", fastmath={"contract"})
 def _sample(
     grey: np.ndarray,
-    turn: np.ndarray,
+    rotation: np.ndarray,
     step: float,
     pinhole: tuple[float, float, float, float],
     distortion: np.ndarray,
@@ -86,20 +94,20 @@ def _sample(
     (height, width), flat, zero = grey.shape, grey.ravel(), np.float32(0)
     fx, fy, cx, cy = np.array(pinhole).astype(np.float32)
     k1, k2, p1, p2, k3 = distortion.astype(np.float32)
-    dx, dy, dz = (turn[0] * step).astype(np.float32)
+    dx, dy, dz = (rotation[0] * step).astype(np.float32)
     last_x, last_y = np.float32(width - 1.001), np.float32(height - 1.001)
     crop = np.empty((IMAGE_CROP_PX, IMAGE_CROP_PX), np.float32)
     txs, tys = np.empty(IMAGE_CROP_PX, np.float32), np.empty(IMAGE_CROP_PX, np.float32)
     taps, places = np.empty((4, IMAGE_CROP_PX), np.int32), np.empty(IMAGE_CROP_PX, np.uint32)
     first, down, one = (
-        turn[2] - (turn[0] + turn[1]) * step * IMAGE_MIDDLE_PX,
+        rotation[2] - (rotation[0] + rotation[1]) * step * IMAGE_MIDDLE_PX,
         np.uint32(width),
         np.uint32(1),
     )
     for row in range(IMAGE_CROP_PX):
-        x0 = np.float32(first[0] + turn[1, 0] * step * row)
-        y0 = np.float32(first[1] + turn[1, 1] * step * row)
-        z0 = np.float32(first[2] + turn[1, 2] * step * row)
+        x0 = np.float32(first[0] + rotation[1, 0] * step * row)
+        y0 = np.float32(first[1] + rotation[1, 1] * step * row)
+        z0 = np.float32(first[2] + rotation[1, 2] * step * row)
         for i in range(IMAGE_CROP_PX):
             u = np.float32(np.int32(i))
             per_z = np.float32(1) / (z0 + u * dz)
@@ -121,23 +129,23 @@ def _sample(
     return crop
 
 
-def _box(image: Image, view: View, reach_mm: float) -> tuple[int, int, int, int]:
+def _box(image: CameraImage, view: CropView, reach_mm: float) -> tuple[int, int, int, int]:
     height, width = image.pixels.shape[:2]
-    return _bounds(*view, reach_mm, image.lens.K, image.lens.distortion, width, height)
+    return _bounds(*view, reach_mm, image.camera.K, image.camera.distortion, width, height)
 
 
 @compiled
 def _bounds(
-    turn: np.ndarray,
+    rotation: np.ndarray,
     distance_mm: float,
-    size: float,
+    head_scale: float,
     reach_mm: float,
     K: np.ndarray,
     distortion: np.ndarray,
     width: int,
     height: int,
 ) -> tuple[int, int, int, int]:
-    corners_mm = unproject(_SQUARE * reach_mm, turn, distance_mm, size)
+    corners_mm = unproject(_SQUARE * reach_mm, rotation, distance_mm, head_scale)
     pixels = to_pixels(corners_mm, np.eye(4), K, distortion)
     if not (corners_mm[:, 2].min() > 0 and np.abs(pixels).sum() < 1e9):
         return 0, 0, 0, 0

@@ -7,8 +7,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from depthmark.engine.color.hog import BINS, MODES, hog_codes
-from depthmark.errors import DepthmarkError, blaming
-from depthmark.models.spec import IMAGE_MIDDLE_PX, IMAGE_PITCH_MM, LANDMARKS
+from depthmark.errors import DepthmarkError, error_context
+from depthmark.models.spec import IMAGE_MIDDLE_PX, IMAGE_PITCH_MM, NUM_LANDMARKS
 from depthmark.models.weight_files import check_format
 from depthmark.utils.compiled import compiled
 
@@ -32,14 +32,20 @@ class Forests(NamedTuple):
 
 def read_forests(path: Path) -> Forests:
     with (
-        blaming(path, ValueError, KeyError, EOFError, BadZipFile, as_="not a file of forests"),
+        error_context(
+            path, ValueError, KeyError, EOFError, BadZipFile, description="not a file of forests"
+        ),
         np.load(path) as arrays,
     ):
         check_format(arrays["depthmark_format"])
         forests = Forests(*(arrays[name] for name in Forests._fields))
         _, trees, nodes = forests.bits.shape
         shapes = [(trees, nodes), (trees, nodes + 1, 2)]
-        shapes = [*((LANDMARKS, *s) for s in shapes), (len(STARTS), LANDMARKS), (LANDMARKS, 3)]
+        shapes = [
+            *((NUM_LANDMARKS, *s) for s in shapes),
+            (len(STARTS), NUM_LANDMARKS),
+            (NUM_LANDMARKS, 3),
+        ]
         # Compiled code checks no index.
         if [array.shape for array in forests] != shapes or forests.bits.max() >= BINS * len(MODES):
             raise DepthmarkError("its arrays do not fit together")

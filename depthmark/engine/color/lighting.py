@@ -7,7 +7,7 @@ from depthmark.utils.compiled import compiled
 _DARK_LEVEL = 20  # of 255
 _DOT_CONTRAST = 0.1  # of the mean level
 DOT_REGION_PX = 72  # the least that holds enough of them
-_FEWEST_DOTS, _MOST_PX_PER_DOT = 8, 1500
+_MIN_DOTS, _MAX_PX_PER_DOT = 8, 1500
 
 
 def is_dark(color: np.ndarray) -> bool:
@@ -17,7 +17,7 @@ def is_dark(color: np.ndarray) -> bool:
 
 def has_dots(infrared: np.ndarray) -> bool:
     """Whether a projector's pattern lies on it. A face has a few glints of its own."""
-    fewest = max(_FEWEST_DOTS, infrared.size / _MOST_PX_PER_DOT)
+    fewest = max(_MIN_DOTS, infrared.size / _MAX_PX_PER_DOT)
     return infrared.size > 0 and _count_spots(infrared.astype(np.float32)) >= fewest
 
 

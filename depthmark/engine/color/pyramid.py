@@ -13,7 +13,7 @@ LEVEL_FACE_PX = (16.0, 34.0)  # the faces that one of the detector's levels answ
 NOMINAL_FACE_PX = 23.0
 _SMALLEST_LEVEL_PX = 16
 _SURROUND_PX = (15, 15)
-_MOST_DEVIATIONS = np.float32(4)
+_MAX_DEVIATIONS = np.float32(4)
 
 Pyramid = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -35,7 +35,7 @@ def face_pyramid(crop: np.ndarray) -> Pyramid:
     for row in range(IMAGE_CROP_PX):
         for column in range(IMAGE_CROP_PX):
             deviations = (np.float32(crop[row, column]) - offset) * gain
-            fine[row, column] = min(max(deviations, -_MOST_DEVIATIONS), _MOST_DEVIATIONS)
+            fine[row, column] = min(max(deviations, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
     middle = _halve(fine)
     return fine, middle, _halve(middle)
 

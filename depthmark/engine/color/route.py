@@ -7,35 +7,42 @@ import cv2
 import numpy as np
 
 from depthmark.engine.color.crop import cut_crop, to_grey
-from depthmark.engine.color.detector import sightings
+from depthmark.engine.color.detector import detect_faces
 from depthmark.engine.color.forests import STARTS, Forests
 from depthmark.engine.color.lbp import lbp_images
 from depthmark.engine.color.pyramid import FACE_MM, face_pyramid
-from depthmark.engine.core.batching import Network, Outputs, Task, ask
+from depthmark.engine.core.batching import Network, Outputs, Task, infer
 from depthmark.engine.core.route import Route
-from depthmark.engine.core.types import Image
-from depthmark.engine.core.view import CAMERA_DOWN, View, dot, frame_along, look_at, unproject
+from depthmark.engine.core.types import CameraImage
+from depthmark.engine.core.view import (
+    CAMERA_DOWN,
+    CropView,
+    dot,
+    look_at,
+    look_at_rotation,
+    unproject,
+)
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import QUARTER_TURNS
-from depthmark.models.spec import IMAGE_CROP_PX, LANDMARKS, LBP_MODES
+from depthmark.models.spec import IMAGE_CROP_PX, LBP_MODES, NUM_LANDMARKS
 from depthmark.utils.compiled import compiled
 
 STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights")
 _NO_CODES = np.zeros((LBP_MODES, IMAGE_CROP_PX // 2, IMAGE_CROP_PX // 2), np.float32)
 # Each proposal costs a look. While a face is followed, that would slow every search for others.
 _MIN_LOGITS = {True: -2.0, False: 0.0}
-_GLANCE_PX = 30_000  # the largest level that a glance takes in
+_COARSE_PX = 30_000  # the largest level that a glance takes in
 _STEP_MM, _STEP_LOG_SIZE, _STEP_ROLL = 3.0, 0.03, math.radians(2.5)
 
 
-class ColorRoute(Route[Image]):
-    """An image has no scale, so a view's `size` is taken as given, and its distance follows.
+class ColorRoute(Route[CameraImage]):
+    """An image has no scale, so a view's `head_scale` is taken as given, and its distance follows.
 
     `without` names `STAGES` to leave out, to measure what each adds.
     """
 
-    basis = "color"
-    sure, likely = (0.99, 4.0), (0.5, 7.0)
+    modality = "color"
+    start_limits, keep_limits = (0.99, 4.0), (0.5, 7.0)
 
     def __init__(
         self, load: Callable[[str], Network], forests: Forests, without: Collection[str]
@@ -46,43 +53,55 @@ class ColorRoute(Route[Image]):
         self._affine_start, self._forests, self._without = load("affine_start"), forests, without
         start = 2 if "global" in without else 1 if "patches" in without else 0
         self._start = STARTS[start]
-        weights = np.ones(LANDMARKS) if "weights" in without else forests.weights[start]
+        weights = np.ones(NUM_LANDMARKS) if "weights" in without else forests.weights[start]
         self._local_shares = weights[:, None]
         self.offsets_mm = forests.offsets_mm
 
-    def propose(
-        self, image: Image, is_eager: bool, turns: int = 0, is_glance: bool = False
+    def detect(
+        self,
+        image: CameraImage,
+        low_threshold: bool,
+        quarter_turns: int = 0,
+        coarse_only: bool = False,
     ) -> Iterator[tuple[np.ndarray, float]]:
         """Each face's centre, were it of average size, and its logit. The likeliest is first."""
-        K, distortion, _ = image.lens
-        grey, most_px = to_grey(image.pixels), _GLANCE_PX if is_glance else math.inf
-        for sighting in sightings(self._detector, grey, _MIN_LOGITS[is_eager], turns, most_px):
-            pixel = np.array([[[sighting.x_px, sighting.y_px]]])
+        K, distortion, _ = image.camera
+        grey, most_px = to_grey(image.pixels), _COARSE_PX if coarse_only else math.inf
+        for detection in detect_faces(
+            self._detector, grey, _MIN_LOGITS[low_threshold], quarter_turns, most_px
+        ):
+            pixel = np.array([[[detection.x_px, detection.y_px]]])
             x, y = cv2.undistortPoints(pixel, K, distortion)[0, 0]
-            yield np.array([x, y, 1]) * (K[0, 0] * FACE_MM / sighting.width_px), sighting.logit
+            yield np.array([x, y, 1]) * (K[0, 0] * FACE_MM / detection.width_px), detection.logit
 
-    def first_view(self, image: Image, centre_mm: np.ndarray, turns: int = 0) -> Task[View]:
+    def first_view(
+        self, image: CameraImage, centre_mm: np.ndarray, quarter_turns: int = 0
+    ) -> Task[CropView]:
         """Centred on the mean shape, once the affine start has laid that on the face."""
-        view = look_at(centre_mm, QUARTER_TURNS[turns] @ CAMERA_DOWN, 1.0)
+        view = look_at(centre_mm, QUARTER_TURNS[quarter_turns] @ CAMERA_DOWN, 1.0)
         if "affine_start" in self._without:
             return view
         coarse = face_pyramid(cut_crop(image, view))[2]
-        start = yield from ask(self._affine_start, coarse[None, None])
+        start = yield from infer(self._affine_start, coarse[None, None])
         # A turned face is narrower, so only its height tells its size and roll.
         _, down, shift = start["affine"][0].T.astype(float)
         centre_mm = unproject(np.array([[*shift, 0]]), *view)[0]
         scale = min(max(math.hypot(*down), 0.5), 2)
         return look_at(centre_mm / scale, down @ view.rotation[:2], 1.0)
 
-    def _estimate(self, sensed: Image, view: View, mirrored: bool) -> Task[tuple[Outputs, View]]:
+    def _estimate(
+        self, sensed: CameraImage, view: CropView, mirrored: bool
+    ) -> Task[tuple[Outputs, CropView]]:
         rotation, distance_mm = _snap(*view)
-        view = View(rotation, distance_mm, view.size)
+        view = CropView(rotation, distance_mm, view.head_scale)
         crop = cut_crop(sensed, view)
         fine, middle, coarse = face_pyramid(cv2.flip(crop, 1) if mirrored else crop)
         codes = _NO_CODES if "lbp" in self._without else lbp_images(middle)
-        output = yield from ask(self._landmarker, fine[None, None], middle[None, None], codes[None])
+        output = yield from infer(
+            self._landmarker, fine[None, None], middle[None, None], codes[None]
+        )
         if self._start == "affine_points":
-            start = yield from ask(self._affine_start, coarse[None, None])
+            start = yield from infer(self._affine_start, coarse[None, None])
             output[self._start] = np.concatenate(
                 [start["shape"], output["points"][..., 2:]], axis=2
             )
@@ -92,19 +111,22 @@ class ColorRoute(Route[Image]):
             flat += self._local_shares * (self._forests.local_shape(fine, points[0]) - flat)
         # A face that looks larger than was assumed is nearer.
         nearer = math.exp(-output["log_size"].item())
-        return output, View(view.rotation, view.distance_mm * nearer, view.size * nearer)
+        return output, CropView(view.rotation, view.distance_mm * nearer, view.head_scale * nearer)
 
 
 @compiled
-def _snap(turn: np.ndarray, distance_mm: float, size: float) -> tuple[np.ndarray, float]:
+def _snap(rotation: np.ndarray, distance_mm: float, head_scale: float) -> tuple[np.ndarray, float]:
     """The nearest view on a lattice.
 
     The least change of a crop flips bits of its codes, and moves the points by tenths of a
     millimetre. On a lattice, a still face and every back end get the very same crop.
     """
-    zoom = np.exp(np.rint(np.log(distance_mm / size) / _STEP_LOG_SIZE) * _STEP_LOG_SIZE)
+    zoom = np.exp(np.rint(np.log(distance_mm / head_scale) / _STEP_LOG_SIZE) * _STEP_LOG_SIZE)
     step, forward = _STEP_MM / zoom, np.ones(3)
-    forward[:2] = np.rint(turn[2, :2] / max(turn[2, 2], 1e-3) / step) * step
-    right, down, _ = frame_along(forward, CAMERA_DOWN.copy())
-    roll = np.rint(np.arctan2(dot(turn[1], right), dot(turn[1], down)) / _STEP_ROLL) * _STEP_ROLL
-    return frame_along(forward, down * np.cos(roll) + right * np.sin(roll)), zoom * size
+    forward[:2] = np.rint(rotation[2, :2] / max(rotation[2, 2], 1e-3) / step) * step
+    right, down, _ = look_at_rotation(forward, CAMERA_DOWN.copy())
+    roll = (
+        np.rint(np.arctan2(dot(rotation[1], right), dot(rotation[1], down)) / _STEP_ROLL)
+        * _STEP_ROLL
+    )
+    return look_at_rotation(forward, down * np.cos(roll) + right * np.sin(roll)), zoom * head_scale

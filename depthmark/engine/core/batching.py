@@ -26,11 +26,11 @@ Call = tuple[Network, Inputs]
 Task = Generator[list[Call], list[Outputs], T]
 
 
-def ask(network: Network, *inputs: np.ndarray) -> Task[Outputs]:
+def infer(network: Network, *inputs: np.ndarray) -> Task[Outputs]:
     return (yield [(network, inputs)])[0]
 
 
-def together(tasks: Sequence[Task[T]]) -> Task[list[T]]:
+def gather(tasks: Sequence[Task[T]]) -> Task[list[T]]:
     """Steps them side by side, and gives their results in order."""
     if len(tasks) == 1:
         return [(yield from tasks[0])]
@@ -55,7 +55,7 @@ def _helpers(_process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="depthmark")
 
 
-def finish(task: Task[T]) -> T:
+def run(task: Task[T]) -> T:
     """At each step, every network runs once, on all that waits for it, and on its own thread."""
     outputs: Any = None
     while True:

@@ -7,17 +7,17 @@ import numpy as np
 from depthmark.engine.core.view import dot
 from depthmark.utils.compiled import compiled
 
-SAME_PLACE, NO_DISTORTION = np.eye(4), np.zeros(5)
+IDENTITY, NO_DISTORTION = np.eye(4), np.zeros(5)
 
 
-class Lens(NamedTuple):
+class CameraModel(NamedTuple):
     K: np.ndarray
     distortion: np.ndarray = NO_DISTORTION
-    from_depth: np.ndarray = SAME_PLACE  # 4x4, from the depth camera's frame to this one's
+    from_depth: np.ndarray = IDENTITY  # 4x4, from the depth camera's frame to this one's
 
     @property
     def to_depth(self) -> np.ndarray:
-        return SAME_PLACE if self.from_depth is SAME_PLACE else np.linalg.pinv(self.from_depth)
+        return IDENTITY if self.from_depth is IDENTITY else np.linalg.pinv(self.from_depth)
 
 
 @compiled(error_model="numpy")

@@ -4,62 +4,63 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from depthmark.engine.core.camera_model import SAME_PLACE, Lens
-from depthmark.engine.core.view import View, dot, look_at
-from depthmark.models.spec import LANDMARKS
+from depthmark.engine.core.camera_model import IDENTITY, CameraModel
+from depthmark.engine.core.view import CropView, dot, look_at
+from depthmark.models.spec import NUM_LANDMARKS
 from depthmark.utils.compiled import compiled
 
-# "ranged" has its shape from an image and its distance from depth. "color" only assumes a distance.
-Basis = Literal["depth", "fused", "ranged", "color"]
-_NO_MOVES = np.zeros((LANDMARKS, 3))
+# "color_scaled" has its shape from an image and its distance from depth.
+# "color" only assumes a distance.
+Modality = Literal["depth", "fused", "color_scaled", "color"]
+_NO_MOVES = np.zeros((NUM_LANDMARKS, 3))
 
 
-class Depth(NamedTuple):
+class DepthImage(NamedTuple):
     readings: np.ndarray
     mm_per_unit: float
     K: np.ndarray
 
 
-class Image(NamedTuple):
+class CameraImage(NamedTuple):
     pixels: np.ndarray  # (H, W, 3) colour, or (H, W) infrared
-    lens: Lens
+    camera: CameraModel
 
     @property
     def is_infrared(self) -> bool:
         return self.pixels.ndim == 2
 
 
-class Scene(NamedTuple):
+class SensorData(NamedTuple):
     """What the mode may use of one frame."""
 
-    depth: Depth | None
-    images: list[Image]  # the preferred one first
+    depth: DepthImage | None
+    images: list[CameraImage]  # the preferred one first
 
 
 class Measurement(NamedTuple):
-    basis: Basis
+    modality: Modality
     score: float
-    doubt_mm: float  # the median sigma, on a head of average size
-    is_sure: bool  # enough to start a track
-    is_likely: bool  # enough to keep one for a while
+    median_sigma_mm: float  # the median sigma, on a head of average size
+    can_start_track: bool  # enough to start a track
+    can_keep_track: bool  # enough to keep one for a while
     points_mm: np.ndarray  # (68, 3)
     sigma_mm: np.ndarray  # (68,)
     visible: np.ndarray  # (68,)
     pose: np.ndarray  # (4, 4)
     expression: np.ndarray
     centre_mm: np.ndarray
-    next_view: View  # centred on this measurement
-    settled: bool  # whether the view that it was taken in was already near `next_view`
+    next_view: CropView  # centred on this measurement
+    converged: bool  # whether the view that it was taken in was already near `next_view`
     range_sigma_mm: float = 0.0  # of a ranged face as a whole, on top of each point's own
-    lasting_mm: np.ndarray = _NO_MOVES  # of a fused face: what the image mends in its shape
+    bias_mm: np.ndarray = _NO_MOVES  # of a fused face: what the image mends in its shape
 
     @property
     def is_shaped_by_image(self) -> bool:
-        return self.basis in ("ranged", "color")
+        return self.modality in ("color_scaled", "color")
 
     def moved(self, transform: np.ndarray, scale: float = 1.0) -> "Measurement":
         """Scaled about the camera, which keeps its pixels, and then put through a rigid 4x4."""
-        if transform is SAME_PLACE and scale == 1:
+        if transform is IDENTITY and scale == 1:
             return self
         points_mm, centre_mm, pose = _move(self.points_mm, self.pose, transform, scale)
         return self._replace(
@@ -67,7 +68,7 @@ class Measurement(NamedTuple):
             sigma_mm=self.sigma_mm * np.float32(scale),
             pose=pose,
             centre_mm=centre_mm,
-            next_view=look_at(centre_mm, pose[:3, 1].copy(), self.next_view.size * scale),
+            next_view=look_at(centre_mm, pose[:3, 1].copy(), self.next_view.head_scale * scale),
         )
 
 

@@ -10,10 +10,10 @@ from depthmark.utils.compiled import compiled
 CAMERA_DOWN = np.array([0.0, 1.0, 0.0])
 
 
-class View(NamedTuple):
+class CropView(NamedTuple):
     rotation: np.ndarray  # (3, 3), camera to virtual camera
     distance_mm: float
-    size: float  # of the head, against the average
+    head_scale: float  # of the head, against the average
 
 
 @compiled
@@ -23,7 +23,7 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @compiled(error_model="numpy")
-def frame_along(forward: np.ndarray, down: np.ndarray) -> np.ndarray:
+def look_at_rotation(forward: np.ndarray, down: np.ndarray) -> np.ndarray:
     """Rows x, y, z of a right-handed frame with z along `forward` and y nearest to `down`."""
     axes = np.empty((3, 3))
     length = np.sqrt(dot(forward, forward))
@@ -39,28 +39,30 @@ def frame_along(forward: np.ndarray, down: np.ndarray) -> np.ndarray:
     return axes
 
 
-def look_at(centre_mm: np.ndarray, down: np.ndarray, size: float) -> View:
-    return View(frame_along(centre_mm, down), math.hypot(*centre_mm.tolist()), size)
+def look_at(centre_mm: np.ndarray, down: np.ndarray, head_scale: float) -> CropView:
+    return CropView(look_at_rotation(centre_mm, down), math.hypot(*centre_mm.tolist()), head_scale)
 
 
-def to_crop(points_mm: np.ndarray, view: View) -> np.ndarray:
+def to_crop(points_mm: np.ndarray, view: CropView) -> np.ndarray:
     """(N, 3) in the camera's frame -> crop coordinates."""
     points = points_mm @ view.rotation.T
     points[:, :2] *= view.distance_mm / points[:, 2:]
     points[:, 2] -= view.distance_mm
-    return points / view.size
+    return points / view.head_scale
 
 
 @compiled
-def unproject(points: np.ndarray, turn: np.ndarray, distance_mm: float, size: float) -> np.ndarray:
-    """The inverse of `to_crop`, given the fields of a `View`."""
+def unproject(
+    points: np.ndarray, rotation: np.ndarray, distance_mm: float, head_scale: float
+) -> np.ndarray:
+    """The inverse of `to_crop`, given the fields of a `CropView`."""
     points_mm = np.empty((len(points), 3))
     for n in range(len(points)):
-        z = distance_mm + points[n, 2] * size
-        spread = size * z / distance_mm
+        z = distance_mm + points[n, 2] * head_scale
+        spread = head_scale * z / distance_mm
         for i in range(3):
-            across = points[n, 0] * turn[0, i] + points[n, 1] * turn[1, i]
-            points_mm[n, i] = across * spread + z * turn[2, i]
+            across = points[n, 0] * rotation[0, i] + points[n, 1] * rotation[1, i]
+            points_mm[n, i] = across * spread + z * rotation[2, i]
     return points_mm
 
 
@@ -69,7 +71,7 @@ def pose_from_axes(right: np.ndarray, down: np.ndarray, origin_mm: np.ndarray) -
     """The rigid 4x4 nearest to two rough axes, trusting each alike."""
     # Their sum and difference are square to each other, and lie at 45 degrees to both.
     right, down = right / np.sqrt((right**2).sum() + 1e-12), down / np.sqrt((down**2).sum() + 1e-12)
-    forward, difference, between = frame_along(right + down + 1e-9, right - down)
+    forward, difference, between = look_at_rotation(right + down + 1e-9, right - down)
     pose = np.zeros((4, 4))
     for i in range(3):
         pose[i, 0] = (between[i] + difference[i]) * 0.5**0.5

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from depthmark.engine.core.view import View
+from depthmark.engine.core.view import CropView
 from depthmark.models.spec import CROP_PITCH_MM, CROP_PX, CROP_RANGE_MM
 from depthmark.utils.compiled import compiled
 
@@ -18,7 +18,7 @@ _FILL_PASSES = 2  # the radius of the attribute maps' window
 
 
 def fill_crop(
-    crop: np.ndarray, depth: np.ndarray, mm_per_unit: float, K: np.ndarray, view: View
+    crop: np.ndarray, depth: np.ndarray, mm_per_unit: float, K: np.ndarray, view: CropView
 ) -> None:
     """Write (2, 64, 64): depth in crop coordinates, and 1 where it was measured."""
     _resample(crop, depth, mm_per_unit, K, *view)
@@ -31,23 +31,23 @@ def _resample(
     depth: np.ndarray,
     mm_per_unit: float,
     K: np.ndarray,
-    turn: np.ndarray,
+    rotation: np.ndarray,
     distance_mm: float,
-    size: float,
+    head_scale: float,
 ) -> None:
     height, width = depth.shape
-    step = CROP_PITCH_MM * size / distance_mm
+    step = CROP_PITCH_MM * head_scale / distance_mm
     # On a fine sensor, taps that lie further apart average more of its noise away.
     gap = max(1, int(min(step * K[0, 0] * 0.5 + 0.5, width)))
     inset, per_gap = np.float32((gap - 1) / 2), np.float32(1 / gap)
-    same_surface = np.float32(_SAME_SURFACE_MM * size / mm_per_unit)
-    centre, limit = np.float32(distance_mm / size), np.float32(CROP_RANGE_MM)
+    same_surface = np.float32(_SAME_SURFACE_MM * head_scale / mm_per_unit)
+    centre, limit = np.float32(distance_mm / head_scale), np.float32(CROP_RANGE_MM)
     # Each row takes three passes, so that only the reading of pixels is not vectorised.
     xs, ys, gains, txs, tys = np.empty((5, CROP_PX), np.float32)
     taps = np.empty((4, CROP_PX), np.float32)
-    crop[1, 0, 0] = _fetch(depth, K, turn, step)  # an unused result would be optimised away
+    crop[1, 0, 0] = _fetch(depth, K, rotation, step)  # an unused result would be optimised away
     for row in range(CROP_PX):
-        _aim(xs, ys, gains, K, turn, step, row)
+        _aim(xs, ys, gains, K, rotation, step, row)
         for column in range(CROP_PX):
             x, y = xs[column] - inset, ys[column] - inset
             if 0 <= x < width - gap and 0 <= y < height - gap:
@@ -62,17 +62,20 @@ def _resample(
             reading = _interpolate(
                 taps, column, txs[column] * per_gap, tys[column] * per_gap, same_surface
             )
-            value = reading * gains[column] * np.float32(mm_per_unit / size) - centre
+            value = reading * gains[column] * np.float32(mm_per_unit / head_scale) - centre
             seen = (reading > 0) & (value < limit)
             crop[0, row, column] = max(value, -limit) if seen else limit
             crop[1, row, column] = seen
 
 
 @compiled(error_model="numpy")
-def _fetch(depth: np.ndarray, K: np.ndarray, turn: np.ndarray, step: float) -> int:
+def _fetch(depth: np.ndarray, K: np.ndarray, rotation: np.ndarray, step: float) -> int:
     """Brings the face into the cache in one sweep. Missing it row by row takes twice as long."""
     reach_px = min(CROP_PX / 2 * step * K[0, 0], 2 * CROP_PX)
-    x, y = turn[2, 0] / turn[2, 2] * K[0, 0] + K[0, 2], turn[2, 1] / turn[2, 2] * K[1, 1] + K[1, 2]
+    x, y = (
+        rotation[2, 0] / rotation[2, 2] * K[0, 0] + K[0, 2],
+        rotation[2, 1] / rotation[2, 2] * K[1, 1] + K[1, 2],
+    )
     count = 0
     if 0 <= x < depth.shape[1] and 0 <= y < depth.shape[0]:
         left, right = int(max(x - reach_px, 0)), int(min(x + reach_px, depth.shape[1]))
@@ -88,7 +91,7 @@ def _aim(
     ys: np.ndarray,
     gains: np.ndarray,
     K: np.ndarray,
-    turn: np.ndarray,
+    rotation: np.ndarray,
     step: float,
     row: int,
 ) -> None:
@@ -96,11 +99,11 @@ def _aim(
     middle = (CROP_PX - 1) / 2
     v = (row - middle) * step
     x0, y0, z0 = (
-        v * turn[1, 0] + turn[2, 0],
-        v * turn[1, 1] + turn[2, 1],
-        v * turn[1, 2] + turn[2, 2],
+        v * rotation[1, 0] + rotation[2, 0],
+        v * rotation[1, 1] + rotation[2, 1],
+        v * rotation[1, 2] + rotation[2, 2],
     )
-    dx, dy, dz = step * turn[0, 0], step * turn[0, 1], step * turn[0, 2]
+    dx, dy, dz = step * rotation[0, 0], step * rotation[0, 1], step * rotation[0, 2]
     fx, fy, cx, cy = K[0, 0], K[1, 1], K[0, 2], K[1, 2]
     for column in range(CROP_PX):
         u = np.int32(column) - middle

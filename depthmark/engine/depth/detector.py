@@ -18,22 +18,26 @@ from depthmark.utils.compiled import compiled
 _MIN_LOGIT = -1.0  # generous: the landmarker has the last word
 _MIN_AREA_PX = 40
 _MARGIN_PX = 12
-_MOST_CELLS = 256
+_MAX_CELLS = 256
 CENTRE_BEHIND_SKIN_MM = 22.0  # the landmarks' mean lies inside the head
 _SAME_FACE_MM = 70.0
 
-Proposal = tuple[np.ndarray, float, float]  # the face's centre in mm, the head's size, the logit
+Detection = tuple[np.ndarray, float, float]  # the face's centre in mm, the head's size, the logit
 
 
-def propose_faces(
-    detector: Network, depth: np.ndarray, mm_per_unit: float, K: np.ndarray, turns: int
-) -> list[Proposal]:
+def detect_faces(
+    detector: Network, depth: np.ndarray, mm_per_unit: float, K: np.ndarray, quarter_turns: int
+) -> list[Detection]:
     """Those that are upright after so many quarter turns of the frame, the likeliest first."""
     scored = []
     for focal_px in LEVEL_FOCALS_PX:
         level = make_level(depth, mm_per_unit, K, focal_px)
-        centre_x, centre_y = turned_pixel(level.K[0, 2], level.K[1, 2], level.pitch_mm.shape, turns)
-        pitch_mm = np.rot90(level.pitch_mm, turns).copy() if turns else level.pitch_mm
+        centre_x, centre_y = turned_pixel(
+            level.K[0, 2], level.K[1, 2], level.pitch_mm.shape, quarter_turns
+        )
+        pitch_mm = (
+            np.rot90(level.pitch_mm, quarter_turns).copy() if quarter_turns else level.pitch_mm
+        )
         top, bottom, left, right = _worth_searching(pitch_mm)
         if top >= bottom:
             continue
@@ -44,12 +48,12 @@ def propose_faces(
         return []
     rows = np.concatenate(scored)
     kept: list[list[float]] = []
-    for row in rows[np.argsort(-rows[:, 0], kind="stable")[:_MOST_CELLS]][
+    for row in rows[np.argsort(-rows[:, 0], kind="stable")[:_MAX_CELLS]][
         :, [1, 2, 3, 4, 0]
     ].tolist():
         if all(math.dist(row[:3], other[:3]) > _SAME_FACE_MM * other[3] for other in kept):
             kept.append(row)
-    return [(QUARTER_TURNS[turns] @ row[:3], row[3], row[4]) for row in kept]
+    return [(QUARTER_TURNS[quarter_turns] @ row[:3], row[3], row[4]) for row in kept]
 
 
 @compiled

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depthmark.geometry import intrinsics
+from depthmark.geometry import square_pinhole
 from depthmark.models.spec import DETECTOR_CHANNELS
 from depthmark.utils.compiled import compiled
 
@@ -26,7 +26,7 @@ def make_level(depth: np.ndarray, mm_per_unit: float, K: np.ndarray, focal_px: f
     step_x, step_y = K[0, 0] / focal_px, K[1, 1] / focal_px
     pitch_mm = _subsample(depth, step_x, step_y, mm_per_unit / focal_px)
     centre_x, centre_y = (K[0, 2] + 0.5) / step_x - 0.5, (K[1, 2] + 0.5) / step_y - 0.5
-    return Level(pitch_mm, intrinsics(focal_px, centre_x, centre_y))
+    return Level(pitch_mm, square_pinhole(focal_px, centre_x, centre_y))
 
 
 @compiled

@@ -4,33 +4,35 @@ from collections.abc import Callable
 
 import numpy as np
 
-from depthmark.engine.core.batching import Network, Outputs, Task, ask
+from depthmark.engine.core.batching import Network, Outputs, Task, infer
 from depthmark.engine.core.route import Route
-from depthmark.engine.core.types import Depth
-from depthmark.engine.core.view import View
+from depthmark.engine.core.types import DepthImage
+from depthmark.engine.core.view import CropView
 from depthmark.engine.depth.crop import fill_crop
-from depthmark.engine.depth.detector import Proposal, propose_faces
+from depthmark.engine.depth.detector import Detection, detect_faces
 from depthmark.models.spec import CROP_PITCH_MM, CROP_PX
 from depthmark.utils.compiled import compiled
 
 _COVERED_BY_MM = 12.0
 
 
-class DepthRoute(Route[Depth]):
-    basis = "depth"
-    sure, likely = (0.999, 4.5), (0.5, 7.0)
+class DepthRoute(Route[DepthImage]):
+    modality = "depth"
+    start_limits, keep_limits = (0.999, 4.5), (0.5, 7.0)
 
     def __init__(self, load: Callable[[str], Network], refine: bool) -> None:
         self._landmarker, self.detector = load("landmarker"), load("detector")
         self._points = "points" if refine else "global_points"
 
-    def propose(self, depth: Depth, turns: int = 0) -> list[Proposal]:
-        return propose_faces(self.detector, *depth, turns)
+    def detect(self, depth: DepthImage, quarter_turns: int = 0) -> list[Detection]:
+        return detect_faces(self.detector, *depth, quarter_turns)
 
-    def _estimate(self, sensed: Depth, view: View, mirrored: bool) -> Task[tuple[Outputs, View]]:
+    def _estimate(
+        self, sensed: DepthImage, view: CropView, mirrored: bool
+    ) -> Task[tuple[Outputs, CropView]]:
         crop = np.empty((1, 2, CROP_PX, CROP_PX), np.float32)
         fill_crop(crop[0], *sensed, view)
-        output = yield from ask(self._landmarker, crop[..., ::-1].copy() if mirrored else crop)
+        output = yield from infer(self._landmarker, crop[..., ::-1].copy() if mirrored else crop)
         output["points"] = output[self._points]
         _hide_covered(output["visible_logit"][0], output["points"][0], crop[0, 0])
         return output, view

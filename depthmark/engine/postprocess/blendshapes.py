@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, LANDMARKS, MIRRORED_POINTS
+from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, MIRRORED_POINTS, NUM_LANDMARKS
 from depthmark.names import BLENDSHAPES
 from depthmark.utils.compiled import compiled
 
@@ -21,8 +21,8 @@ _DEPTH_ONLY = ("cheekPuff", "jawForward", "mouthDimple", "mouthRoll", "mouthShru
 _IN_IMAGES = np.array([not name.startswith(_DEPTH_ONLY) for name in EXPRESSIONS])
 
 
-def _witnesses() -> np.ndarray:
-    shown = np.zeros((len(EXPRESSIONS), LANDMARKS), bool)
+def _supporting_points() -> np.ndarray:
+    shown = np.zeros((len(EXPRESSIONS), NUM_LANDMARKS), bool)
     for group, shapes in EXPRESSION_GROUPS.items():
         points = np.array(_SHOWN_BY.get(group, _LIPS))
         for shape, its_points in zip(shapes, (points, MIRRORED_POINTS[points]), strict=False):
@@ -40,10 +40,14 @@ _SOURCES = np.array(
         for name in BLENDSHAPES
     ]
 )
-_WITNESSES = _witnesses()[_SOURCES].any(axis=1)
+_WITNESSES = _supporting_points()[_SOURCES].any(axis=1)
 # From an image's share in each point to its share in each expression.
-IMAGE_SHARES = _witnesses() * _IN_IMAGES[:, None] / _witnesses().sum(1, np.float32, keepdims=True)
-ALL_VISIBLE = np.ones(LANDMARKS, bool)
+IMAGE_FRACTIONS = (
+    _supporting_points()
+    * _IN_IMAGES[:, None]
+    / _supporting_points().sum(1, np.float32, keepdims=True)
+)
+ALL_VISIBLE = np.ones(NUM_LANDMARKS, bool)
 
 # The networks know how much a pair of shapes moves, but the points know better which side does.
 # For each: two points of the left side that it moves, two that they move against, and how far down
@@ -60,7 +64,7 @@ _SIDED_DOWN_MM = np.array([row[4] for row in _SIDES.values()])
 
 
 @compiled
-def take_sides(
+def split_left_right(
     expression: np.ndarray, points_head_mm: np.ndarray, visible: np.ndarray, size: float
 ) -> np.ndarray:
     """Shares each pair's sum out anew. A crooked face at rest has nothing to share."""
@@ -99,7 +103,7 @@ def _weights(
     weights, limited = np.full(len(sources), -1, np.float32), expression.clip(0, 1)
     for n, (first, second) in enumerate(sources):
         votes = 0
-        for point in range(LANDMARKS):
+        for point in range(NUM_LANDMARKS):
             votes += witnesses[n, point] * (2 * visible[point] - 1)
         if votes > 0 and (has_depth or in_images[first]):
             weights[n] = (limited[first] + limited[second]) / 2

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from depthmark.engine.core.camera_model import Lens, to_pixels
+from depthmark.engine.core.camera_model import CameraModel, to_pixels
 from depthmark.engine.core.types import Measurement
 from depthmark.engine.core.view import dot
-from depthmark.engine.postprocess.blendshapes import take_sides, to_blendshapes
+from depthmark.engine.postprocess.blendshapes import split_left_right, to_blendshapes
 from depthmark.face import Face, Pose
 from depthmark.models.scheme import Scheme
 from depthmark.names import DISTANCES, POINT_NAMES
@@ -14,26 +14,28 @@ from depthmark.utils.compiled import compiled
 _SPANS = np.array(list(DISTANCES.values()))
 
 
-def make_face(face_id: int, measured: Measurement, lens: Lens, scheme: Scheme | None) -> Face:
+def make_face(
+    face_id: int, measured: Measurement, camera: CameraModel, scheme: Scheme | None
+) -> Face:
     points_mm, sigma_mm, visible = measured.points_mm, measured.sigma_mm, measured.visible
-    is_metric, pose = measured.basis != "color", measured.pose
+    is_metric, pose = measured.modality != "color", measured.pose
     distances_mm = {}
     if is_metric:
         lengths_mm = _lengths_mm(points_mm, visible, _SPANS).tolist()
         distances_mm = {name: mm for name, mm in zip(DISTANCES, lengths_mm, strict=True) if mm >= 0}
-    in_head_mm, size = _to_head(points_mm, pose), measured.next_view.size
-    expression = take_sides(measured.expression, in_head_mm, visible, size)
+    in_head_mm, head_scale = _to_head(points_mm, pose), measured.next_view.head_scale
+    expression = split_left_right(measured.expression, in_head_mm, visible, head_scale)
     blendshapes = to_blendshapes(expression, visible, not measured.is_shaped_by_image)
     if scheme:
-        points_mm = scheme.place(points_mm, pose[:3, :3] * size)
+        points_mm = scheme.place(points_mm, pose[:3, :3] * head_scale)
         in_head_mm = _to_head(points_mm, pose)
         sigma_mm, visible = sigma_mm[scheme.nearest] * scheme.sigma_gain, visible[scheme.nearest]
     return Face(
         id=face_id,
         score=measured.score,
-        route="fused" if measured.basis == "ranged" else measured.basis,
+        route="fused" if measured.modality == "color_scaled" else measured.modality,
         points_mm=points_mm.astype(np.float32) if is_metric else None,
-        points_px=to_pixels(points_mm, lens.from_depth, lens.K, lens.distortion),
+        points_px=to_pixels(points_mm, camera.from_depth, camera.K, camera.distortion),
         points_head_mm=in_head_mm if is_metric else None,
         sigma_mm=np.hypot(sigma_mm, np.float32(measured.range_sigma_mm)) if is_metric else None,
         visible=visible,

@@ -19,7 +19,7 @@ _DISTANCE_MOVEMENT = 0.06  # a share of the distance
 def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Measurement:
     if not 0 < elapsed_s < _LONGEST_GAP_S:  # also a clock that jumped or wrapped
         return current
-    if previous.basis != current.basis and (
+    if previous.modality != current.modality and (
         previous.is_shaped_by_image or current.is_shaped_by_image
     ):
         return current

@@ -16,14 +16,14 @@ _NEAREST_MM, _FARTHEST_MM = 35.0, 135.0
 # The readings that are taken: a lattice across the line of sight, around a point of the face.
 _PITCH_MM, _ACROSS, _DOWN, _MIDDLE_MM = 4.5, 33, 25, (0.0, -10.0, -10.0)
 _ROUNDS = 2
-_LEAST_WEIGHT, _MOST_WEIGHT = 0.05, 100.0
+_MIN_WEIGHT, _MAX_WEIGHT = 0.05, 100.0
 _STRAY_MM = 8.0  # a reading so far off is of a hand or of hair
-_FEWEST_READINGS = 60
+_MIN_READINGS = 60
 _READINGS_PER_ERROR = 6.0  # neighbours share their noise
 _PRIOR_RADIANS, _PRIOR_MM = 0.022, 1.2  # how well the network knows the pose
 
 
-def new_relief() -> np.ndarray:
+def new_surface_model() -> np.ndarray:
     """(rows, columns, 2): the distance, and the weight of the readings behind it."""
     return np.zeros((_ROWS, _COLUMNS, 2))
 
@@ -35,16 +35,21 @@ def readings(
     K: np.ndarray,
     pose: np.ndarray,
     across: np.ndarray,
-    size: float,
+    head_scale: float,
 ) -> np.ndarray:
     """(N, 3) on and around the upper face. The rows of `across` are right and down in the view."""
     found, count = np.empty((_ACROSS * _DOWN, 3)), 0
     middle, place = np.empty(3), np.empty(3)
     for i in range(3):
-        middle[i] = pose[i, 3] + (pose[i, 1] * _MIDDLE_MM[1] + pose[i, 2] * _MIDDLE_MM[2]) * size
+        middle[i] = (
+            pose[i, 3] + (pose[i, 1] * _MIDDLE_MM[1] + pose[i, 2] * _MIDDLE_MM[2]) * head_scale
+        )
     for row in range(_DOWN):
         for column in range(_ACROSS):
-            u, v = (column - _ACROSS // 2) * _PITCH_MM * size, (row - _DOWN // 2) * _PITCH_MM * size
+            u, v = (
+                (column - _ACROSS // 2) * _PITCH_MM * head_scale,
+                (row - _DOWN // 2) * _PITCH_MM * head_scale,
+            )
             for i in range(3):
                 place[i] = middle[i] + u * across[0, i] + v * across[1, i]
             x = np.rint(place[0] / place[2] * K[0, 0] + K[0, 2])
@@ -57,18 +62,18 @@ def readings(
                 place[1] = (y - K[1, 2]) / K[1, 1] * z_mm - pose[1, 3]
                 place[2] = z_mm - pose[2, 3]
                 for i in range(3):
-                    found[count, i] = dot(pose[:, i], place) / size
+                    found[count, i] = dot(pose[:, i], place) / head_scale
                 count += 1
     return found[:count]
 
 
 @compiled(error_model="numpy", inline="always")
-def nudged(point: np.ndarray, nudge: np.ndarray) -> tuple[float, float, float]:
+def apply_pose_delta(point: np.ndarray, pose_delta: np.ndarray) -> tuple[float, float, float]:
     """A nudge is a small turn about x, y and z in radians, and a shift."""
     return (
-        point[0] + nudge[1] * point[2] - nudge[2] * point[1] + nudge[3],
-        point[1] + nudge[2] * point[0] - nudge[0] * point[2] + nudge[4],
-        point[2] + nudge[0] * point[1] - nudge[1] * point[0] + nudge[5],
+        point[0] + pose_delta[1] * point[2] - pose_delta[2] * point[1] + pose_delta[3],
+        point[1] + pose_delta[2] * point[0] - pose_delta[0] * point[2] + pose_delta[4],
+        point[2] + pose_delta[0] * point[1] - pose_delta[1] * point[0] + pose_delta[5],
     )
 
 
@@ -83,12 +88,14 @@ def _place(x: float, y: float, z: float) -> tuple[bool, float, float, float]:
 
 
 @compiled(error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
-def fit(relief: np.ndarray, points: np.ndarray, usual: np.ndarray, doubt_mm: float) -> np.ndarray:
+def fit(
+    surface_model: np.ndarray, points: np.ndarray, usual: np.ndarray, median_sigma_mm: float
+) -> np.ndarray:
     """The nudge that lays the points on the relief. Where that tells little, it stays `usual`."""
-    nudge, terms = usual.copy(), np.empty((8, len(points)), np.float32)
+    pose_delta, terms = usual.copy(), np.empty((8, len(points)), np.float32)
     for _ in range(_ROUNDS):
-        count = _linearise(terms, relief, points, nudge)
-        if count < _FEWEST_READINGS:
+        count = _linearise(terms, surface_model, points, pose_delta)
+        if count < _MIN_READINGS:
             break
         gaps, weights = terms[6, :count], terms[7, :count]
         scatter_mm = 0.2 + np.abs(gaps).mean()
@@ -102,29 +109,31 @@ def fit(relief: np.ndarray, points: np.ndarray, usual: np.ndarray, doubt_mm: flo
                     total += weights[n] * first[n] * second[n]
                 system[i, j] = total
             system[i, :i] = system[:i, i]
-            prior = 1 / ((_PRIOR_RADIANS if i < 3 else _PRIOR_MM) * doubt_mm) ** 2
+            prior = 1 / ((_PRIOR_RADIANS if i < 3 else _PRIOR_MM) * median_sigma_mm) ** 2
             system[i, i] += prior
-            system[i, 6] += prior * (usual[i] - nudge[i])
-        nudge += _solve(system)
-    return nudge
+            system[i, 6] += prior * (usual[i] - pose_delta[i])
+        pose_delta += _solve(system)
+    return pose_delta
 
 
 @compiled(error_model="numpy", fastmath={"contract", "arcp"})
-def _linearise(terms: np.ndarray, relief: np.ndarray, points: np.ndarray, nudge: np.ndarray) -> int:
+def _linearise(
+    terms: np.ndarray, surface_model: np.ndarray, points: np.ndarray, pose_delta: np.ndarray
+) -> int:
     """For each usable point: how its gap to the surface follows a nudge, that gap, and a weight."""
     count = 0
     for n in range(len(points)):
-        x, y, z = nudged(points[n], nudge)
+        x, y, z = apply_pose_delta(points[n], pose_delta)
         is_covered, distance, row, column = _place(x, y, z)
         if not is_covered:
             continue
         top, left = int(row), int(column)
         weight = min(
-            min(relief[top, left, 1], relief[top, left + 1, 1]),
-            min(relief[top + 1, left, 1], relief[top + 1, left + 1, 1]),
+            min(surface_model[top, left, 1], surface_model[top, left + 1, 1]),
+            min(surface_model[top + 1, left, 1], surface_model[top + 1, left + 1, 1]),
         )
-        a, b = relief[top, left, 0], relief[top, left + 1, 0]
-        c, d = relief[top + 1, left, 0], relief[top + 1, left + 1, 0]
+        a, b = surface_model[top, left, 0], surface_model[top, left + 1, 0]
+        c, d = surface_model[top + 1, left, 0], surface_model[top + 1, left + 1, 0]
         upper, lower = a + (column - left) * (b - a), c + (column - left) * (d - c)
         cells_per_mm = _CELLS_PER_TANGENT / distance
         nx, ny = (
@@ -134,7 +143,7 @@ def _linearise(terms: np.ndarray, relief: np.ndarray, points: np.ndarray, nudge:
         nz = 1 + (nx * x + ny * (y - _EYE_MM[0])) / distance
         unit = 1 / np.sqrt(nx * nx + ny * ny + nz * nz)
         gap = distance - upper - (row - top) * (lower - upper)
-        if weight > _LEAST_WEIGHT and abs(gap) < _STRAY_MM:
+        if weight > _MIN_WEIGHT and abs(gap) < _STRAY_MM:
             nx, ny, nz = nx * unit, ny * unit, nz * unit
             terms[0, count], terms[3, count] = y * nz - z * ny, nx
             terms[1, count], terms[4, count] = z * nx - x * nz, ny
@@ -156,18 +165,18 @@ def _solve(system: np.ndarray) -> np.ndarray:
 
 
 @compiled(error_model="numpy", fastmath={"contract", "arcp"})
-def learn(relief: np.ndarray, points: np.ndarray, nudge: np.ndarray) -> None:
+def learn(surface_model: np.ndarray, points: np.ndarray, pose_delta: np.ndarray) -> None:
     for n in range(len(points)):
-        x, y, z = nudged(points[n], nudge)
+        x, y, z = apply_pose_delta(points[n], pose_delta)
         is_covered, distance, row, column = _place(x, y, z)
         if not is_covered:
             continue
         for at_row in (int(row), int(row) + 1):
             for at_column in (int(column), int(column) + 1):
-                cell = relief[at_row, at_column]
+                cell = surface_model[at_row, at_column]
                 share = (1 - abs(row - at_row)) * (1 - abs(column - at_column))
-                if cell[1] > _LEAST_WEIGHT and abs(distance - cell[0]) > 2 * _STRAY_MM:
+                if cell[1] > _MIN_WEIGHT and abs(distance - cell[0]) > 2 * _STRAY_MM:
                     cell[1] *= 1 - 0.2 * share  # one of the two was of a hand
                 else:
-                    cell[1] = min(cell[1] + share, _MOST_WEIGHT)
+                    cell[1] = min(cell[1] + share, _MAX_WEIGHT)
                     cell[0] += (distance - cell[0]) * share / (cell[1] + 1e-9)

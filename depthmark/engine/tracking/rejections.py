@@ -11,30 +11,30 @@ _CLEARER_BY_LOGIT = 1.0
 
 
 @dataclass
-class _Dismissed:
+class _Rejection:
     centre_mm: list[float]
     logit: float
     frame: int
 
 
-class Dismissals:
+class RejectionCache:
     """Of one kind of search."""
 
     def __init__(self) -> None:
-        self._dismissed: list[_Dismissed] = []
+        self._rejections: list[_Rejection] = []
         self._frame = 0
 
     def begin_search(self, frame: int) -> None:
         self._frame = frame
-        self._dismissed = [each for each in self._dismissed if frame - each.frame < _FRAMES]
+        self._rejections = [each for each in self._rejections if frame - each.frame < _FRAMES]
 
     def add(self, centre_mm: np.ndarray, logit: float) -> None:
-        self._dismissed.append(_Dismissed(centre_mm.tolist(), logit, self._frame))
+        self._rejections.append(_Rejection(centre_mm.tolist(), logit, self._frame))
 
     def has(self, centre_mm: np.ndarray, logit: float) -> bool:
         """A face that takes the clutter's place is clearer to the detector than that was."""
         x_mm, y_mm, z_mm = centre_mm.tolist()
-        for each in self._dismissed:
+        for each in self._rejections:
             ratio = each.centre_mm[2] / z_mm
             if (
                 logit < each.logit + _CLEARER_BY_LOGIT

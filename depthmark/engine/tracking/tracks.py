@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthmark.engine.core.batching import Task, together
-from depthmark.engine.core.types import Measurement, Scene
-from depthmark.engine.postprocess.shape_filter import Likeness
-from depthmark.engine.tracking.estimator import Observer
-from depthmark.engine.tracking.rejections import Dismissals
-from depthmark.engine.tracking.scheduler import Searches
+from depthmark.engine.core.batching import Task, gather
+from depthmark.engine.core.types import Measurement, SensorData
+from depthmark.engine.postprocess.shape_filter import ShapeFilter
+from depthmark.engine.tracking.estimator import FaceEstimator
+from depthmark.engine.tracking.rejections import RejectionCache
+from depthmark.engine.tracking.scheduler import DetectionScheduler
 
 # Counted in frames, not seconds, so that no clock can change what is found.
-_MOST_DOUBTFUL_FRAMES = 30
+_MAX_DOUBTFUL_FRAMES = 30
 _URGENT_FRAMES = 15
 _REMEMBER_S = 2.0  # and at least those urgent frames
 _STEPS_S = (0.001, 0.25)  # any other step between frames is a pause or a jump of the clock
@@ -34,8 +34,8 @@ _MM_PER_DOUBT_MM, _MM_PER_LOG_SIZE = 10.0, 1000.0
 class Track:
     id: int  # below 0 until the frame that found it is reported
     latest: Measurement
-    clear: Measurement  # the last one that was not much more doubtful than the one before
-    likeness: Likeness
+    last_confident: Measurement  # the last one that was not much more doubtful than the one before
+    shape_filter: ShapeFilter
     reported: Measurement | None = None  # the last frame's, after smoothing
     velocity_mm_s: np.ndarray | float = 0.0
     unseen_s: float = 0.0
@@ -43,14 +43,20 @@ class Track:
     doubtful_frames: int = 0
 
     def accepts(self, face: Measurement) -> bool:
-        self.doubtful_frames = 0 if face.is_sure else self.doubtful_frames + 1
-        return self.doubtful_frames <= _MOST_DOUBTFUL_FRAMES and self.looks_as_large_as(face)
+        self.doubtful_frames = 0 if face.can_start_track else self.doubtful_frames + 1
+        return self.doubtful_frames <= _MAX_DOUBTFUL_FRAMES and self.has_similar_scale(face)
 
-    def looks_as_large_as(self, face: Measurement) -> bool:
+    def has_similar_scale(self, face: Measurement) -> bool:
         """Otherwise it is someone who passes in front, or stands behind."""
         new, limit = face.next_view, _STRAY_LOG_ZOOM[0] + _STRAY_LOG_ZOOM[1] * self.unseen_s
-        for old in (self.latest.next_view, self.clear.next_view):  # half covered, it is misjudged
-            if abs(math.log(old.distance_mm * new.size / (new.distance_mm * old.size))) < limit:
+        for old in (
+            self.latest.next_view,
+            self.last_confident.next_view,
+        ):  # half covered, it is misjudged
+            if (
+                abs(math.log(old.distance_mm * new.head_scale / (new.distance_mm * old.head_scale)))
+                < limit
+            ):
                 return True
         return False
 
@@ -59,123 +65,131 @@ class Track:
             step_mm = face.centre_mm - self.latest.centre_mm - self.velocity_mm_s * self.unseen_s
             self.velocity_mm_s += step_mm / (self.unseen_s + _SPEED_MEMORY_S)
         self.latest, self.unseen_s = face, 0.0
-        if face.doubt_mm < _UNCLEAR_RATIO * self.clear.doubt_mm:
-            self.clear = face
+        if face.median_sigma_mm < _UNCLEAR_RATIO * self.last_confident.median_sigma_mm:
+            self.last_confident = face
 
-    def apart_mm(self, centre_mm: np.ndarray, is_metric: bool, ahead_s: float = 0.0) -> float:
+    def distance_mm(self, centre_mm: np.ndarray, is_metric: bool, ahead_s: float = 0.0) -> float:
         """On a head of average size. An assumed distance says little, but its direction holds."""
         expected_mm = self.latest.centre_mm + self.velocity_mm_s * ahead_s
         if not (is_metric and _is_metric(self.latest)):
             ratio = math.hypot(*expected_mm.tolist()) / math.hypot(*centre_mm.tolist())
             if 1 / _ASSUMED_DISTANCE_RATIO < ratio < _ASSUMED_DISTANCE_RATIO:
                 centre_mm = centre_mm * ratio
-        return math.dist(centre_mm.tolist(), expected_mm.tolist()) / self.latest.next_view.size
+        return (
+            math.dist(centre_mm.tolist(), expected_mm.tolist()) / self.latest.next_view.head_scale
+        )
 
-    def surprise_mm(self, face: Measurement) -> float:
+    def association_cost(self, face: Measurement) -> float:
         """Of a face that was followed from here, to say which of two tracks it belongs to."""
         expected_mm = self.latest.centre_mm + self.velocity_mm_s * self.unseen_s
-        return math.dist(face.centre_mm, expected_mm) + _MM_PER_DOUBT_MM * face.doubt_mm
+        return math.dist(face.centre_mm, expected_mm) + _MM_PER_DOUBT_MM * face.median_sigma_mm
 
-    def mismatch_mm(self, face: Measurement) -> float:
+    def reacquisition_cost(self, face: Measurement) -> float:
         """With a face that has appeared. While hidden, this one may have gone on, or stopped."""
         stray_mm = min(
-            self.apart_mm(face.centre_mm, _is_metric(face), share * self.unseen_s)
+            self.distance_mm(face.centre_mm, _is_metric(face), share * self.unseen_s)
             + (1 - share) * _SAME_FACE_MM / 2
             for share in (0, 0.5, 1)
         )
         if not (face.is_shaped_by_image or self.latest.is_shaped_by_image):
-            log_size = math.log(face.next_view.size / self.latest.next_view.size)
+            log_size = math.log(face.next_view.head_scale / self.latest.next_view.head_scale)
             stray_mm += _MM_PER_LOG_SIZE * abs(log_size)
         limit_mm = _STRAY_MM[0] + _STRAY_MM[1] * self.unseen_s + _SAME_FACE_MM
-        return stray_mm if stray_mm < limit_mm and self.looks_as_large_as(face) else math.inf
+        return stray_mm if stray_mm < limit_mm and self.has_similar_scale(face) else math.inf
 
 
 def _is_metric(face: Measurement) -> bool:
-    return face.basis != "color"
+    return face.modality != "color"
 
 
-class Tracks:
-    def __init__(self, observer: Observer, max_faces: int) -> None:
-        self._observer, self._max_faces = observer, max_faces
-        self._followed: list[Track] = []
+class TrackManager:
+    def __init__(self, estimator: FaceEstimator, max_faces: int) -> None:
+        self._estimator, self._max_faces = estimator, max_faces
+        self._active: list[Track] = []
         self._lost: list[Track] = []
-        self._searches = Searches()
-        self._dismissed: dict[tuple[bool, int], Dismissals] = defaultdict(Dismissals)
+        self._scheduler = DetectionScheduler()
+        self._rejections: dict[tuple[bool, int], RejectionCache] = defaultdict(RejectionCache)
 
-    def update(self, scene: Scene, elapsed_s: float) -> Task[None]:
-        for track in self._followed + self._lost:
+    def update(self, sensors: SensorData, elapsed_s: float) -> Task[None]:
+        for track in self._active + self._lost:
             track.unseen_s += min(max(elapsed_s, _STEPS_S[0]), _STEPS_S[1])
-        yield from self._follow(scene)
+        yield from self._track(sensors)
 
         # As a hand moves on, an image's landmarker knows the face again before its detector does.
         missed = [track for track in self._lost if track.missed_frames <= _URGENT_FRAMES]
-        for last in [track.latest for track in missed if track.missed_frames and scene.images]:
-            face = None if self.is_full() else (yield from self._observer.follow(scene, last))
-            if face and face.is_sure:
+        for last in [track.latest for track in missed if track.missed_frames and sensors.images]:
+            face = None if self.is_full() else (yield from self._estimator.track(sensors, last))
+            if face and face.can_start_track:
                 self.add(face)
 
         is_missing = any(track.missed_frames <= _URGENT_FRAMES for track in self._lost)
         if is_missing:  # what was dismissed may be that face, half covered
-            self._dismissed.clear()
+            self._rejections.clear()
         # Someone who is out of sight may well come back from behind another.
-        known = [] if self._lost else [track.latest for track in self._followed]
-        for kind, turns in self._searches.due(scene, self, is_missing, known):
-            (dismissed := self._dismissed[kind == "depth", turns]).begin_search(
-                self._searches.frame
+        known = [] if self._lost else [track.latest for track in self._active]
+        for kind, quarter_turns in self._scheduler.due(sensors, self, is_missing, known):
+            (rejected := self._rejections[kind == "depth", quarter_turns]).begin_search(
+                self._scheduler.frame
             )
             if kind == "depth":
-                yield from self._observer.discover_in_depth(scene, self, turns, dismissed)
+                yield from self._estimator.detect_in_depth(sensors, self, quarter_turns, rejected)
             else:
-                yield from self._observer.discover_in_images(
-                    scene, self, turns, dismissed, kind == "glance"
+                yield from self._estimator.detect_in_images(
+                    sensors, self, quarter_turns, rejected, kind == "coarse"
                 )
-        if self._followed:
-            self._searches.stand_like(self._followed[0].latest.pose)
+        if self._active:
+            self._scheduler.update_orientation(self._active[0].latest.pose)
         for track in self._lost:
             track.missed_frames += 1
         self._lost = [
             t for t in self._lost if t.missed_frames <= _URGENT_FRAMES or t.unseen_s < _REMEMBER_S
         ]
 
-    def _follow(self, scene: Scene) -> Task[None]:
-        earlier, self._followed = self._followed, []
-        faces = yield from together([self._observer.follow(scene, t.latest) for t in earlier])
+    def _track(self, sensors: SensorData) -> Task[None]:
+        earlier, self._active = self._active, []
+        faces = yield from gather([self._estimator.track(sensors, t.latest) for t in earlier])
         pairs = list(zip(earlier, faces, strict=True))
         if len(pairs) > 1:  # as two people cross, both tracks may land on the one in front
-            pairs.sort(key=lambda pair: pair[0].surprise_mm(pair[1]) if pair[1] else 0)
+            pairs.sort(key=lambda pair: pair[0].association_cost(pair[1]) if pair[1] else 0)
         for track, face in pairs:
-            if face and track.accepts(face) and self.is_free(face.centre_mm, _is_metric(face)):
+            if (
+                face
+                and track.accepts(face)
+                and self.is_unoccupied(face.centre_mm, _is_metric(face))
+            ):
                 track.move_to(face)
-                self._followed.append(track)
+                self._active.append(track)
             else:
                 self._lost.append(track)
 
-    def numbered(self, ids: Iterator[int]) -> list[Track]:
+    def assign_ids(self, ids: Iterator[int]) -> list[Track]:
         """The faces by id. Numbering them only now keeps the ids the same in any batch."""
-        for track in self._followed:
+        for track in self._active:
             track.id = next(ids) if track.id < 0 else track.id
-        self._followed.sort(key=lambda track: track.id)
-        return self._followed
+        self._active.sort(key=lambda track: track.id)
+        return self._active
 
     def is_empty(self) -> bool:
-        return not self._followed
+        return not self._active
 
     def is_full(self) -> bool:
-        return len(self._followed) >= self._max_faces
+        return len(self._active) >= self._max_faces
 
-    def is_free(self, centre_mm: np.ndarray, is_metric: bool) -> bool:
-        return all(track.apart_mm(centre_mm, is_metric) > _SAME_FACE_MM for track in self._followed)
+    def is_unoccupied(self, centre_mm: np.ndarray, is_metric: bool) -> bool:
+        return all(
+            track.distance_mm(centre_mm, is_metric) > _SAME_FACE_MM for track in self._active
+        )
 
     def add(self, face: Measurement) -> None:
         """A face that was lost a moment ago gets its id back."""
-        if not self.is_free(face.centre_mm, _is_metric(face)):
+        if not self.is_unoccupied(face.centre_mm, _is_metric(face)):
             return
         track, gaps_mm = (
-            Track(-1, face, face, Likeness(face.next_view.size)),
-            [track.mismatch_mm(face) for track in self._lost],
+            Track(-1, face, face, ShapeFilter(face.next_view.head_scale)),
+            [track.reacquisition_cost(face) for track in self._lost],
         )
         if min(gaps_mm, default=math.inf) < math.inf:
             returned = self._lost.pop(gaps_mm.index(min(gaps_mm)))
             track.id, track.velocity_mm_s = returned.id, returned.velocity_mm_s
-            track.clear = returned.clear
-        self._followed.append(track)
+            track.last_confident = returned.last_confident
+        self._active.append(track)

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from depthmark._version import __version__
-from depthmark.datasets.base import Case, Dataset
+from depthmark.datasets.base import Dataset, Sample
 from depthmark.datasets.photos import training_photos
 from depthmark.datasets.registry import read_dataset
 from depthmark.datasets.rendered import write_rendered_scans
 from depthmark.datasets.splits import by_person, own_labels, own_names
-from depthmark.errors import DepthmarkError, needing
+from depthmark.errors import DepthmarkError, requires_extra
 from depthmark.evaluation import metrics
 from depthmark.evaluation.run import score_dataset
-from depthmark.jobs import Batch, plan, run_batch
-from depthmark.utils.console import say
+from depthmark.jobs import JobSpec, Parallelism, plan, run_batch
+from depthmark.utils.console import echo
 from depthmark.utils.files import figures_json, write_all
 from depthmark.utils.text import printable
 
@@ -42,14 +42,14 @@ def run_baseline(
     out: Path,
     overwrite: bool,
     options: dict[str, Any],
-    **where: Any,
+    parallelism: Parallelism,
 ) -> None:
     if foreign := [option for option in options if OPTIONS[option] != paper]:
         raise DepthmarkError(f"--{min(foreign).replace('_', '-')} is not for --baseline {paper}")
     if name not in (sets := _WANG_SETS if paper == "wang" else _GAO_SETS):
         raise DepthmarkError(f"--baseline {paper} runs on {', '.join(sets)}")
     run = _wang if paper == "wang" else _gao
-    variant, figures = run(name, folder, out, where, **options)
+    variant, figures = run(name, folder, out, parallelism, **options)
     about = {"version": FORMAT, "dataset": name, "depthmark": __version__}
     path = out / f"{variant}.json"
     write_all({path: figures_json(about | figures)}, overwrite)
@@ -59,20 +59,26 @@ def run_baseline(
     }
     for title, summary in rows.items():
         if summary["mean"] is not None:
-            say(f"{title}: {summary['mean']:.2f}, with {summary['missed']} missed")
-    say(printable(f"The figures are in {path}"))
+            echo(f"{title}: {summary['mean']:.2f}, with {summary['missed']} missed")
+    echo(printable(f"The figures are in {path}"))
 
 
 def _beside_ours(
-    dataset: Dataset, parts: list[list[Case]], errors: np.ndarray, out: Path, where: dict[str, Any]
+    dataset: Dataset,
+    parts: list[list[Sample]],
+    errors: np.ndarray,
+    out: Path,
+    parallelism: Parallelism,
 ) -> dict[str, Any]:
     """`errors` is the baseline's (T, N), with NaN where a test file has no label."""
     names, test = own_names(parts[0]), parts[2]
-    shared = [case for case in test if case.labels]
+    shared = [sample for sample in test if sample.labels]
     scored = (
-        score_dataset(dataset._replace(cases=shared), out, True, None, **where)[0] if shared else []
+        score_dataset(dataset._replace(samples=shared), out, True, None, parallelism)[0]
+        if shared
+        else []
     )
-    is_shared = np.array([[name in case.shared for name in names] for case in test])
+    is_shared = np.array([[name in sample.shared for name in names] for sample in test])
 
     def summary(values: Any) -> dict[str, Any]:
         values = np.asarray(values)
@@ -95,26 +101,30 @@ def _beside_ours(
 def _cache(
     recipe: str,
     folder: Path,
-    where: dict[str, Any],
+    parallelism: Parallelism,
     stage: str,
     work: Callable[..., Any],
-    cases: list[Case],
-    given: list[np.ndarray],
+    samples: list[Sample],
+    extra_inputs: list[np.ndarray],
 ) -> list[Path]:
-    batch = Batch(work, (".npz",), recipe, folder / stage, overwrite=True)
-    jobs = plan([case.path for case in cases])
-    jobs = [replace(job, given=(array,)) for job, array in zip(jobs, given, strict=True)]
+    batch = JobSpec(work, (".npz",), recipe, folder / stage, overwrite=True)
+    jobs = plan([sample.path for sample in samples])
+    jobs = [
+        replace(job, extra_inputs=(array,)) for job, array in zip(jobs, extra_inputs, strict=True)
+    ]
     # One process has all cores already, and each more would load the backbone again.
-    if len(run_batch(batch, jobs, where["workers"] or 1, where["cluster"])) < len(jobs):
+    if len(run_batch(batch, jobs, replace(parallelism, workers=parallelism.workers or 1))) < len(
+        jobs
+    ):
         raise DepthmarkError("mend or remove those files, and run it again: the rest is cached")
     return [batch.output(job, ".npz") for job in jobs]
 
 
 def _wang(
-    name: str, folder: Path, out: Path, where: dict[str, Any], heads: int = 0, **options: Any
+    name: str, folder: Path, out: Path, parallelism: Parallelism, heads: int = 0, **options: Any
 ) -> tuple[str, dict[str, Any]]:
-    with needing("baselines", "--baseline"):
-        from depthmark.evaluation.baselines.wang.recipe import Recipe, run_wang
+    with requires_extra("baselines", "--baseline"):
+        from depthmark.evaluation.baselines.wang.recipe import WangConfig, run_wang
 
     if heads and name != "rendered":
         raise DepthmarkError("--heads is for the set called rendered")
@@ -125,26 +135,26 @@ def _wang(
         dataset = _near_frontal(read_dataset(name, folder, any_scheme=True))
     if "maps" in options:
         options["maps"] = tuple(sorted(set(options["maps"].lower().replace(",", " ").split())))
-    recipe, parts = Recipe(dataset.kind, **options), by_person(dataset.cases)
-    with needing("baselines", "--baseline"):
-        say(recipe.estimate(parts))
+    recipe, parts = WangConfig(dataset.kind, **options), by_person(dataset.samples)
+    with requires_extra("baselines", "--baseline"):
+        echo(recipe.estimate(parts))
 
     features = re.sub(r"[^\w.]+", "-", f"{recipe.backbone.removeprefix('timm/')}-{recipe.input_px}")
     cache = partial(
-        _cache, f"{recipe.backbone} {recipe.input_px}", out / "features" / features, where
+        _cache, f"{recipe.backbone} {recipe.input_px}", out / "features" / features, parallelism
     )
     outcome = run_wang(recipe, parts, cache)
-    labels = np.array([own_labels(case, outcome.names) for case in parts[2]])
+    labels = np.array([own_labels(sample, outcome.names) for sample in parts[2]])
     stages, subsets = (
         {key: np.linalg.norm(points - labels, axis=2) for key, points in each.items()}
         for each in (outcome.stages, outcome.subsets)
     )
-    maps = "all" if len(recipe.maps) == len(Recipe.maps) else "+".join(recipe.maps)
+    maps = "all" if len(recipe.maps) == len(WangConfig.maps) else "+".join(recipe.maps)
     return f"wang-{features}-{maps}-{recipe.start}", {
         "recipe": asdict(recipe),
         "by_stage": {stage: np.nanmean(errors) for stage, errors in stages.items()},
         "global_stage_by_maps": {key: np.nanmean(errors) for key, errors in subsets.items()},
-        **_beside_ours(dataset, parts, stages["refined"], out, where),
+        **_beside_ours(dataset, parts, stages["refined"], out, parallelism),
     }
 
 
@@ -153,16 +163,25 @@ def _near_frontal(dataset: Dataset) -> Dataset:
     if dataset.kind == "photo":
         raise DepthmarkError("--baseline wang needs scans, and these labels have no z")
     turned = ("YR_R2", "YR_R3", "YR_R4", "YR_R9", "YR_L", "CR_")  # of Bosphorus: over 10 degrees
-    cases = [case for case in dataset.cases if not case.groups.get("pose", "").startswith(turned)]
-    usual = [n for n in own_names(cases) if 2 * sum(n in case.own for case in cases) >= len(cases)]
-    cases = [c._replace(own={n: c.own[n] for n in usual if n in c.own}) for c in cases]
-    return dataset._replace(cases=[case for case in cases if case.own])
+    samples = [
+        sample for sample in dataset.samples if not sample.groups.get("pose", "").startswith(turned)
+    ]
+    usual = [
+        n
+        for n in own_names(samples)
+        if 2 * sum(n in sample.native_labels for sample in samples) >= len(samples)
+    ]
+    samples = [
+        c._replace(native_labels={n: c.native_labels[n] for n in usual if n in c.native_labels})
+        for c in samples
+    ]
+    return dataset._replace(samples=[sample for sample in samples if sample.native_labels])
 
 
 def _gao(
-    name: str, folder: Path, out: Path, where: dict[str, Any], layers: str = "", steps: int = 0
+    name: str, folder: Path, out: Path, parallelism: Parallelism, layers: str = "", steps: int = 0
 ) -> tuple[str, dict[str, Any]]:
-    with needing("baselines", "--baseline"):
+    with requires_extra("baselines", "--baseline"):
         from depthmark.evaluation.baselines.gao.recipe import LAYERS, STEPS, run_gao
 
     counts = layers.replace(",", " ").split()
@@ -170,14 +189,18 @@ def _gao(
         raise DepthmarkError(f"--layers takes numbers from 1 to 50, like 1,3,6, not {layers!r}")
     dataset, steps = read_dataset(name, folder, any_scheme=False), steps or STEPS
     if name in ("lfpw", "helen"):
-        parts = [*by_person(training_photos(folder), (0.9, 0.1)), dataset.cases]
+        parts = [*by_person(training_photos(folder), (0.9, 0.1)), dataset.samples]
     else:  # the paper learns from a quarter
-        run = min(_BIOID_RUN, len(dataset.cases) // 4 + 1)
-        cases = [c._replace(person=c.person or str(n // run)) for n, c in enumerate(dataset.cases)]
-        parts = by_person(cases, (0.2, 0.05, 0.75))
-    learned = b"".join(np.array(list(case.own.values())).tobytes() for case in parts[0])
+        run = min(_BIOID_RUN, len(dataset.samples) // 4 + 1)
+        samples = [
+            c._replace(person=c.person or str(n // run)) for n, c in enumerate(dataset.samples)
+        ]
+        parts = by_person(samples, (0.2, 0.05, 0.75))
+    learned = b"".join(
+        np.array(list(sample.native_labels.values())).tobytes() for sample in parts[0]
+    )
     checkpoints = out / "checkpoints" / f"{hashlib.sha256(learned).hexdigest()[:8]}-{steps}"
     figures, errors = run_gao(parts, checkpoints, tuple(map(int, counts)) or LAYERS, steps)
     return f"gao-{name}", {"steps": steps} | figures | _beside_ours(
-        dataset, parts, errors, out, where
+        dataset, parts, errors, out, parallelism
     )

@@ -6,7 +6,7 @@ from depthmark.face import Result
 from depthmark.names import POINT_NAMES
 
 
-class About(NamedTuple):
+class RunMetadata(NamedTuple):
     """Where the results come from. An engine older than 0.3.0 does not say."""
 
     depthmark: str | None = None
@@ -15,7 +15,7 @@ class About(NamedTuple):
     names: tuple[str, ...] = POINT_NAMES
 
     @classmethod
-    def told(cls, values: dict[str, Any]) -> "About":
+    def from_dict(cls, values: dict[str, Any]) -> "RunMetadata":
         """From an engine's status, which may have keys that this version does not know."""
         about = cls(**{name: values[name] for name in cls._fields if name in values})
         return about._replace(names=tuple(about.names))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import orjson
 
-from depthmark.streaming.outputs.base import About, Output
+from depthmark.streaming.outputs.base import Output, RunMetadata
 from depthmark.streaming.outputs.csv_file import CsvFile
 from depthmark.streaming.outputs.jsonl_file import JsonLinesFile
 from depthmark.streaming.outputs.npz_file import NpzFile
@@ -13,7 +13,7 @@ FORMAT = 1  # of the CSV's columns, the .npz's arrays, and the file beside them
 ABOUT_SUFFIX = ".about.json"
 
 
-def open_file(path: Path, about: About) -> Output:
+def open_file(path: Path, about: RunMetadata) -> Output:
     """Any suffix but .csv and .npz means JSON Lines."""
     output: Output
     if path.suffix.lower() == ".npz":

@@ -9,7 +9,7 @@ import pylsl
 
 from depthmark.face import Result
 from depthmark.names import BLENDSHAPES, DISTANCES
-from depthmark.streaming.outputs.base import About
+from depthmark.streaming.outputs.base import RunMetadata
 from depthmark.streaming.outputs.one_face import OneFace
 from depthmark.streaming.outputs.table import Table, point_labels
 
@@ -20,7 +20,7 @@ _DRAIN_S = 0.5
 
 
 class LslSender:
-    def __init__(self, name: str, about: About, face: OneFace, wait_s: float) -> None:
+    def __init__(self, name: str, about: RunMetadata, face: OneFace, wait_s: float) -> None:
         log.warning(
             "Lab Streaming Layer is open to the local network: anyone on it can read %r", name
         )

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from depthmark.errors import DepthmarkError, blaming, needing
-from depthmark.streaming.outputs.base import About, Output
+from depthmark.errors import DepthmarkError, error_context, requires_extra
+from depthmark.streaming.outputs.base import Output, RunMetadata
 from depthmark.streaming.outputs.one_face import OneFace
 from depthmark.streaming.outputs.opentrack import AXES, OpentrackSender
 
@@ -18,9 +18,9 @@ _OPTIONS = {"opentrack": {"id", "flip"}, "vmc": {"id"}, "lsl": {"id", "wait_s"}}
 _PORTS = {"opentrack": 4242, "vmc": 39539}
 
 
-def open_sender(url: str, about: About, stack: ExitStack) -> Output:
+def open_sender(url: str, about: RunMetadata, stack: ExitStack) -> Output:
     """`stack` closes it."""
-    with blaming(f"--send {url}", ValueError, as_="it is malformed"):
+    with error_context(f"--send {url}", ValueError, description="it is malformed"):
         parts = urlsplit(url)
         options = dict(parse_qsl(parts.query, keep_blank_values=True))
         if parts.scheme not in _OPTIONS or "://" not in url or parts.path.strip("/"):
@@ -31,15 +31,17 @@ def open_sender(url: str, about: About, stack: ExitStack) -> Output:
         return stack.enter_context(closing(_open(parts, options, about, stack)))
 
 
-def _open(parts: SplitResult, options: dict[str, str], about: About, stack: ExitStack) -> Output:
+def _open(
+    parts: SplitResult, options: dict[str, str], about: RunMetadata, stack: ExitStack
+) -> Output:
     face = OneFace(int(options["id"]) if "id" in options else None)
     if parts.scheme == "lsl":
-        with needing("lsl", "it"):
+        with requires_extra("lsl", "it"):
             from depthmark.streaming.outputs.lsl import LslSender
         name = unquote(parts.netloc) or "depthmark"
         return LslSender(name, about, face, float(options.get("wait_s", 0)))
     if parts.scheme == "vmc":
-        with needing("vmc", "it"):
+        with requires_extra("vmc", "it"):
             from depthmark.streaming.outputs.vmc import VmcSender
         return VmcSender(_udp(parts, stack), face)
     if (flip := set(options.get("flip", "").lower().replace(",", " ").split())) - set(AXES):

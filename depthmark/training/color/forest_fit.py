@@ -12,7 +12,7 @@ from tqdm import tqdm
 from depthmark.engine.color.forests import LEAF_UNIT_PX, STARTS, Forests
 from depthmark.engine.color.hog import hog_codes
 from depthmark.engine.color.pyramid import Pyramid
-from depthmark.models.spec import COMPONENTS, LANDMARKS
+from depthmark.models.spec import COMPONENTS, NUM_LANDMARKS
 from depthmark.training.color.recipes import TRACKED_ERROR, examples, landmarker_inputs
 from depthmark.training.color.samples import to_crop_px
 from depthmark.training.loop import as_tensors
@@ -41,14 +41,14 @@ def grow_forests(
     all_codes, steps_px = [], []
     for pyramids, points in _crops(faces, backgrounds, rng):
         for (fine, *_), true_px in zip(pyramids, to_crop_px(points), strict=True):
-            starts_px = rng.normal(true_px, _SCATTER_PX, (_PATCHES_PER_CROP, LANDMARKS, 2))
+            starts_px = rng.normal(true_px, _SCATTER_PX, (_PATCHES_PER_CROP, NUM_LANDMARKS, 2))
             codes, centres_px = hog_codes(fine, starts_px.reshape(-1, 2))
-            all_codes.append(codes.reshape(_PATCHES_PER_CROP, LANDMARKS, -1))
+            all_codes.append(codes.reshape(_PATCHES_PER_CROP, NUM_LANDMARKS, -1))
             steps_px.append(true_px - centres_px.reshape(starts_px.shape))
     by_landmark = (np.concatenate(each).swapaxes(0, 1) for each in (all_codes, steps_px))
     forests = [
         to_arrays(fit_forest(codes, steps, int(rng.integers(2**31)), threads))
-        for codes, steps in tqdm(zip(*by_landmark, strict=True), "forests", LANDMARKS)
+        for codes, steps in tqdm(zip(*by_landmark, strict=True), "forests", NUM_LANDMARKS)
     ]
     bits, leaves = map(np.array, zip(*forests, strict=True))
     return bits, leaves

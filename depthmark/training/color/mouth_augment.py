@@ -10,8 +10,8 @@ from depthmark.models.spec import EXPRESSIONS, IMAGE_CROP_PX, IMAGE_MIDDLE_PX, I
 from depthmark.training.color.samples import to_crop_px
 
 _UPPER_LIP, _LOWER_LIP, _INNER_LIPS = 62, 66, slice(60, 68)
-_LEAST_OPENING_MM, _MOST_OPENING_MM, _FRONTAL_COS = 7.0, 55.0, 0.75
-_DROPPED_SHARE, _TONGUE_SHARE, _STICKING_OUT_SHARE = 0.35, 0.3, 0.4
+_MIN_OPENING_MM, _MAX_OPENING_MM, _FRONTAL_COS = 7.0, 55.0, 0.75
+_DROPPED_FRACTION, _TONGUE_FRACTION, _STICKING_OUT_FRACTION = 0.35, 0.3, 0.4
 _JAW_REACH_MM = 50.0  # to each side
 _JAW_OPEN, _JAW_OPEN_MM = EXPRESSIONS.index("jawOpen"), 33.0
 _GRID_MM = ((np.arange(IMAGE_CROP_PX) - IMAGE_MIDDLE_PX) * IMAGE_PITCH_MM).astype(np.float32)
@@ -40,7 +40,7 @@ def _with_tongue(crop: np.ndarray, points: np.ndarray, rng: Generator) -> np.nda
     tongue, mouth = np.zeros((2, *crop.shape), np.uint8)
     centre_px = x_px + rng.normal(0, 0.06 * width_px), y_px - rng.uniform(0, 0.25) * height_px
     cv2.ellipse(tongue, (centre_px, size_px, rng.normal(0, 10)), (255,), -1)
-    if rng.random() > _STICKING_OUT_SHARE:
+    if rng.random() > _STICKING_OUT_FRACTION:
         tongue &= cv2.fillPoly(mouth, [lips_px.round().astype(np.int32)], (255,))
     skin = float(np.median(crop[48:80:2, 40:88:2]))
     rounded = cv2.blur(tongue, (9, 9)) * np.float32(1 / 255)
@@ -54,11 +54,11 @@ def vary_mouth(crop: np.ndarray, labels: dict[str, Any], rng: Generator) -> np.n
     points = labels["points"]
     opening_mm = points[_LOWER_LIP, 1] - points[_UPPER_LIP, 1]
     is_plain = labels["axes"][0, 0] > _FRONTAL_COS and labels["visible"][_INNER_LIPS].all()
-    if not (is_plain and _LEAST_OPENING_MM < opening_mm < _MOST_OPENING_MM):
+    if not (is_plain and _MIN_OPENING_MM < opening_mm < _MAX_OPENING_MM):
         return crop
-    if rng.random() < _DROPPED_SHARE:
-        drop_mm = float(rng.uniform(0, min(opening_mm, _MOST_OPENING_MM - opening_mm)))
+    if rng.random() < _DROPPED_FRACTION:
+        drop_mm = float(rng.uniform(0, min(opening_mm, _MAX_OPENING_MM - opening_mm)))
         crop = drop_jaw(crop, points, drop_mm)
         labels["expression"] = labels["expression"].copy()
         labels["expression"][_JAW_OPEN] += drop_mm / _JAW_OPEN_MM
-    return _with_tongue(crop, points, rng) if rng.random() < _TONGUE_SHARE else crop
+    return _with_tongue(crop, points, rng) if rng.random() < _TONGUE_FRACTION else crop

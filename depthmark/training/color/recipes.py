@@ -27,10 +27,10 @@ from depthmark.training.losses import face_losses, mirror_labels, on_faces, poin
 TRACKED_ERROR = np.array([4, 4, 0.08, 0.055])
 _STARTED_ERROR = np.array([11, 11, 0.25, 0.13])
 _DETECTED_ERROR = np.array([11, 11, 0.35, 0.13])
-_STARTED_SHARE = 0.15
-_MISPLACED_SHARE = 0.025  # of the faces: better no face than a wrong one
-_OCCLUDED_SHARE = 0.2
-_WITHOUT_LBP_SHARE = 0.15  # so that one network shows what the LBP images add
+_STARTED_FRACTION = 0.15
+_MISPLACED_FRACTION = 0.025  # of the faces: better no face than a wrong one
+_OCCLUDED_FRACTION = 0.2
+_WITHOUT_LBP_FRACTION = 0.15  # so that one network shows what the LBP images add
 _STRETCH = 0.045
 _POINT_WEIGHTS = torch.tensor([0.5] * 17 + [1.0] * 51)
 _MEAN_LENGTH_2D = 1.25  # of a unit Gaussian
@@ -77,7 +77,7 @@ def examples(
     for number, (sample, error) in enumerate(zip(samples, errors, strict=True)):
         crop, labels = cut_crop(sample, error, rng.normal(0, _STRETCH, (2, 2)))
         image = relight(vary_mouth(crop, labels, rng), rng)
-        if rng.random() < _OCCLUDED_SHARE:
+        if rng.random() < _OCCLUDED_FRACTION:
             x, y = to_crop_px(labels["points"]).round().astype(int).clip(0, IMAGE_CROP_PX - 1).T
             labels["visible"] = labels["visible"] & (occlude(image, backgrounds, rng)[y, x] < 0.5)
         crop = degrade(image, rng, most_shrinking=3.2)
@@ -99,10 +99,10 @@ def landmarker_inputs(pyramids: list[Pyramid]) -> dict[str, np.ndarray]:
 def _landmarker_batch(
     backgrounds: list[np.ndarray], samples: list[np.void], rng: Generator
 ) -> Batch:
-    is_rough = rng.random(len(samples)) < _STARTED_SHARE
+    is_rough = rng.random(len(samples)) < _STARTED_FRACTION
     is_rough |= [not sample["present"] for sample in samples]
     errors = rng.normal(0, np.where(is_rough[:, None], _STARTED_ERROR, TRACKED_ERROR))
-    misplaced = np.flatnonzero(rng.random(len(samples)) < _MISPLACED_SHARE)
+    misplaced = np.flatnonzero(rng.random(len(samples)) < _MISPLACED_FRACTION)
     for number in misplaced:
         if rng.random() < 0.5:
             errors[number, 2] = np.radians(rng.uniform(100, 260))
@@ -111,7 +111,7 @@ def _landmarker_batch(
     pyramids, batch = examples(samples, errors, backgrounds, rng)
     batch["present"][misplaced] = 0
     batch |= landmarker_inputs(pyramids)
-    batch["codes"][rng.random(len(samples)) < _WITHOUT_LBP_SHARE] = 0
+    batch["codes"][rng.random(len(samples)) < _WITHOUT_LBP_FRACTION] = 0
     return as_tensors(batch)
 
 
@@ -182,4 +182,4 @@ def _scene_batch(samples: list[np.void], rng: Generator) -> Batch:
 
 
 def scene_recipe() -> Recipe:
-    return Recipe(Detector(1), _scene_batch, detector_recipe.score, 32, learning_rate=4e-3)
+    return Recipe(Detector(1), _scene_batch, detector_recipe.losses, 32, learning_rate=4e-3)

@@ -13,8 +13,8 @@ from numpy.random import Generator
 
 from depthmark.datasets.w300 import read_backgrounds
 from depthmark.engine.core.view import look_at, to_crop
-from depthmark.geometry import intrinsics
-from depthmark.models.spec import EXPRESSIONS, JAW, LANDMARKS
+from depthmark.geometry import square_pinhole
+from depthmark.models.spec import EXPRESSIONS, JAW, NUM_LANDMARKS
 from depthmark.synthetic import scene
 from depthmark.synthetic.canvas import Canvas, Material
 from depthmark.synthetic.face_paint import MakeUp, paint_face
@@ -25,14 +25,14 @@ from depthmark.training.color.samples import (
     PHOTO_PX,
     RENDER_PX,
     SPAN_MM,
-    blank_portrait,
+    blank_face_crop,
     fitted_vertices,
-    to_portrait_px,
+    to_face_crop_px,
 )
 
 _FRONTAL_COS = np.cos(np.radians(22))
 _WARP_REACH_MM = 18.0
-_INFRARED_SHARE = 0.35
+_INFRARED_FRACTION = 0.35
 _BLINKS = [EXPRESSIONS.index(name) for name in ("eyeBlinkLeft", "eyeBlinkRight")]
 _JAW_OPEN = EXPRESSIONS.index("jawOpen")
 
@@ -48,7 +48,7 @@ def background_patch(backgrounds: list[np.ndarray], rng: Generator, side_px: int
     return patch.astype(np.float32)
 
 
-class Studio:
+class ColorRenderer:
     """`fitted` is the folder that `train.prepare_photos` fills."""
 
     def __init__(self, head_model: Path, fitted: Path, backgrounds: Path, split: str) -> None:
@@ -65,9 +65,9 @@ class Studio:
         model = self.people.model
         parted = model.neutral + 0.5 * model.expression[_JAW_OPEN].reshape(-1, 3)
         kernel = np.exp(
-            -np.linalg.norm(parted[:, None] - parted[:LANDMARKS], axis=2) / _WARP_REACH_MM
+            -np.linalg.norm(parted[:, None] - parted[:NUM_LANDMARKS], axis=2) / _WARP_REACH_MM
         )
-        self._follows = kernel @ np.linalg.pinv(kernel[:LANDMARKS])
+        self._follows = kernel @ np.linalg.pinv(kernel[:NUM_LANDMARKS])
 
     def _paints(self, photo: int) -> np.ndarray:
         """For each vertex: its place in the photo, how well that shows it, and its darkness."""
@@ -78,12 +78,12 @@ class Studio:
         trust = ramp(-self.people.outward @ fit["rotation"][2] - 0.33, 0.25)
         trust *= ~(model.is_teeth | model.is_gums)
         darkness = 0.7 * model.is_gums - 0.15 * model.is_teeth
-        return np.c_[to_portrait_px(points, PHOTO_PX), trust, darkness].astype(np.float32)
+        return np.c_[to_face_crop_px(points, PHOTO_PX), trust, darkness].astype(np.float32)
 
     def _stage(self, rng: Generator) -> tuple[Canvas, np.ndarray]:
         centre_mm = np.array([0, 0, scene.log_uniform(rng, 260, 2500)])
         middle_px = (RENDER_PX - 1) / 2
-        K = intrinsics(RENDER_PX * centre_mm[2] / SPAN_MM, middle_px, middle_px)
+        K = square_pinhole(RENDER_PX * centre_mm[2] / SPAN_MM, middle_px, middle_px)
         return Canvas(K, RENDER_PX, RENDER_PX, paints=4), centre_mm
 
     def render_face(self, rng: Generator) -> np.ndarray:
@@ -95,7 +95,7 @@ class Studio:
         photo, skin = rng.choice(self._frontal), np.full((PHOTO_PX, PHOTO_PX), 170, np.uint8)
         tones = rng.uniform((90, 10, 170, 20, 20), (160, 70, 250, 100, 120)).tolist()
         make_up = MakeUp._make([*((tone,) for tone in tones), *rng.uniform((4.5, 2), (6.5, 8))])
-        points_px = to_portrait_px(self.photos[photo]["points"], PHOTO_PX)
+        points_px = to_face_crop_px(self.photos[photo]["points"], PHOTO_PX)
         paint_face(skin, points_px, PHOTO_PX / SPAN_MM, make_up)
         return self._render(photo, skin, rng)
 
@@ -117,35 +117,35 @@ class Studio:
         cheeks = cheeks.reshape(truth.cheeks_mm.shape)
         points[JAW] = cheeks[np.arange(len(cheeks)), outermost(cheeks, truth.rotation[:, 1])]
 
-        portrait = blank_portrait(RENDER_PX)
-        portrait["present"], portrait["visible"] = True, visible
+        face_crop = blank_face_crop(RENDER_PX)
+        face_crop["present"], face_crop["visible"] = True, visible
         # Labels are on a head of average size, so the picture is scaled to one.
         resize = cv2.getRotationMatrix2D(((RENDER_PX - 1) / 2,) * 2, 0, 1 / truth.size)
-        portrait["pixels"] = cv2.warpAffine(
+        face_crop["pixels"] = cv2.warpAffine(
             self._photograph(canvas, skin, rng),
             resize,
             (RENDER_PX, RENDER_PX),
             flags=cv2.INTER_CUBIC,
             borderMode=cv2.BORDER_REPLICATE,
         )
-        portrait["points"] = points / truth.size
-        portrait["origin"] = to_crop(truth.origin_mm[None], view)[0] / truth.size
-        portrait["axes"], portrait["expression"] = truth.rotation.T[:2], truth.expression
-        return portrait
+        face_crop["points"] = points / truth.size
+        face_crop["origin"] = to_crop(truth.origin_mm[None], view)[0] / truth.size
+        face_crop["axes"], face_crop["expression"] = truth.rotation.T[:2], truth.expression
+        return face_crop
 
     def render_decoy(self, rng: Generator) -> np.ndarray:
         """A toy, a hand or the back of a head. Half are given a toy's eyes, nose and mouth."""
         canvas, centre_mm = self._stage(rng)
         scene.draw_decoy_scene(canvas, self.people, rng, centre_mm)
         skin = self.photos[rng.integers(len(self.photos))]["pixels"]
-        portrait = blank_portrait(RENDER_PX)
-        portrait["pixels"] = self._photograph(canvas, skin, rng)
+        face_crop = blank_face_crop(RENDER_PX)
+        face_crop["pixels"] = self._photograph(canvas, skin, rng)
         if rng.random() < 0.5:
-            _draw_cartoon(portrait["pixels"], rng)
-        return portrait
+            _draw_cartoon(face_crop["pixels"], rng)
+        return face_crop
 
     def _photograph(self, canvas: Canvas, photo: np.ndarray, rng: Generator) -> np.ndarray:
-        is_infrared = rng.random() < _INFRARED_SHARE
+        is_infrared = rng.random() < _INFRARED_FRACTION
         depth_mm, material = canvas.depth_mm, canvas.material
         skin = float(np.median(photo[PHOTO_PX * 3 // 8 :: 4, PHOTO_PX * 3 // 8 :: 4][:16, :16])) + 5
         x_px, y_px, trust, darkness = cv2.split(canvas.paint)

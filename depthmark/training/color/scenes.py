@@ -8,23 +8,23 @@ from numpy.random import Generator
 
 from depthmark.datasets.w300 import read_backgrounds, shrink
 from depthmark.engine.backends.onnx_runtime import OnnxNetwork
-from depthmark.engine.color.detector import sightings
+from depthmark.engine.color.detector import detect_faces
 from depthmark.engine.color.pyramid import FACE_MM, LEVEL_FACE_PX, NOMINAL_FACE_PX
 from depthmark.synthetic.scene import log_uniform
 from depthmark.training.color.augment import degrade, occlude, relight
 from depthmark.training.color.renderer import background_patch
-from depthmark.training.color.samples import RENDER_PX, SPAN_MM, blank_portrait, cut_square
+from depthmark.training.color.samples import RENDER_PX, SPAN_MM, blank_face_crop, cut_square
 
 SCENE_PX = 96
-_MOST_FACES = 5
+_MAX_FACES = 5
 # The faces are as in `renders.TILE`.
-SCENE = np.dtype([("pixels", "u1", (SCENE_PX, SCENE_PX)), ("faces", "f4", (_MOST_FACES, 4))])
+SCENE = np.dtype([("pixels", "u1", (SCENE_PX, SCENE_PX)), ("faces", "f4", (_MAX_FACES, 4))])
 _SEARCHED_PX = 256
-_PART_OF_FACE_PX = 70  # in a photo's portrait, anything narrower is an ear, an eye or a collar
+_PART_OF_FACE_PX = 70  # in a photo's face crop, anything narrower is an ear, an eye or a collar
 
 
 class Gallery:
-    """What scenes are made of: shards of portraits, and photos without faces."""
+    """What scenes are made of: shards of face crops, and photos without faces."""
 
     def __init__(
         self, shards: dict[str, list[Path]], backgrounds: Path, detector: Path | None = None
@@ -59,7 +59,7 @@ class Gallery:
             centre_px = rng.uniform(span_px / 2, len(pixels) - span_px / 2, 2)
             image = cut_square(pixels, centre_px, span_px, SCENE_PX)[0].astype(np.float32)
         taken: list[tuple[np.ndarray, float]] = []
-        for row in scene["faces"][: rng.integers(_MOST_FACES + 1)]:
+        for row in scene["faces"][: rng.integers(_MAX_FACES + 1)]:
             centre_px, width_px = rng.uniform(6, SCENE_PX - 7, 2), log_uniform(rng, 14, 39)
             if any(np.hypot(*centre_px - at) < 0.5 * width + width_px for at, width in taken):
                 continue
@@ -69,10 +69,10 @@ class Gallery:
                 pixels = cv2.convertScaleAbs(self._faceless(rng, SCENE_PX))
             else:
                 pixels = self._pick(kind, rng)["pixels"]
-            portrait = relight(shrink(pixels, width_px * SPAN_MM / FACE_MM / len(pixels)), rng)
+            face_crop = relight(shrink(pixels, width_px * SPAN_MM / FACE_MM / len(pixels)), rng)
             if rng.random() < 0.12:
-                occlude(portrait, self._backgrounds, rng)
-            paste(image, portrait, centre_px, rng)
+                occlude(face_crop, self._backgrounds, rng)
+            paste(image, face_crop, centre_px, rng)
             if kind in ("photos", "renders"):
                 in_band = LEVEL_FACE_PX[0] < width_px < LEVEL_FACE_PX[1]
                 row[:] = (*centre_px, width_px / NOMINAL_FACE_PX, in_band)
@@ -89,28 +89,28 @@ class Gallery:
                 image = self._pick("photos", rng)["pixels"]
             else:
                 image = cv2.convertScaleAbs(self._faceless(rng, _SEARCHED_PX))
-            for sighting in sightings(self._detector, image, min_logit=-4):
+            for sighting in detect_faces(self._detector, image, min_logit=-4):
                 is_central = abs(sighting.x_px - len(image) / 2) < len(image) / 4
                 if not in_photos or (is_central and sighting.width_px < _PART_OF_FACE_PX):
                     found.append((sighting.logit, np.array(sighting[1:]), image))
                     break
         anywhere = (0.0, np.array([100.0, 100, 40]), image)
         _, place, image = max(found, key=lambda each: each[0], default=anywhere)
-        portrait = blank_portrait(RENDER_PX)
-        portrait["pixels"] = cut_square(image, place[:2], place[2] * SPAN_MM / FACE_MM, RENDER_PX)[
+        face_crop = blank_face_crop(RENDER_PX)
+        face_crop["pixels"] = cut_square(image, place[:2], place[2] * SPAN_MM / FACE_MM, RENDER_PX)[
             0
         ]
-        return portrait
+        return face_crop
 
 
-def paste(image: np.ndarray, portrait: np.ndarray, centre_px: np.ndarray, rng: Generator) -> None:
-    """Tilts the portrait, and fades its edge into `image`."""
-    middle = (len(portrait) - 1) / 2
-    y, x = np.abs(np.indices(portrait.shape, np.float32) / middle - 1)
+def paste(image: np.ndarray, face_crop: np.ndarray, centre_px: np.ndarray, rng: Generator) -> None:
+    """Tilts the face crop, and fades its edge into `image`."""
+    middle = (len(face_crop) - 1) / 2
+    y, x = np.abs(np.indices(face_crop.shape, np.float32) / middle - 1)
     reach = ((x / rng.uniform(0.7, 1)) ** 3 + y**3) ** (1 / 3)
     opacity = ((1 - reach) / rng.uniform(0.03, 0.25)).clip(0, 1).astype(np.float32)
     move = cv2.getRotationMatrix2D((middle, middle), rng.normal(0, 13), 1)
     move[:, 2] += centre_px - middle
     size = image.shape[::-1]
-    placed = cv2.warpAffine(portrait, move, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+    placed = cv2.warpAffine(face_crop, move, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
     image += cv2.warpAffine(opacity, move, size) * (placed - image)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from depthmark.models.spec import EXPRESSIONS, INNER, JAW, LANDMARKS, MIRRORED_POINTS
+from depthmark.models.spec import EXPRESSIONS, INNER, JAW, MIRRORED_POINTS, NUM_LANDMARKS
 from depthmark.synthetic.outline import outermost
 from depthmark.synthetic.person import PersonRenderer
 
@@ -26,21 +26,23 @@ def fit_heads(people: PersonRenderer, labels_px: np.ndarray) -> tuple[np.ndarray
     A vertex v falls on the pixel (rotation @ v)[:2] * px_per_mm + shift_px.
     """
     model, count = people.model, len(labels_px)
-    used = np.r_[people.cheeks.ravel(), np.arange(LANDMARKS)[INNER]]
+    used = np.r_[people.cheeks.ravel(), np.arange(NUM_LANDMARKS)[INNER]]
     its_landmark = np.r_[np.arange(17).repeat(people.cheeks.shape[1]), used[people.cheeks.size :]]
     modes = torch.from_numpy(np.concatenate([model.identity, model.expression]))
     modes = modes.unflatten(1, (-1, 3))[:, used].flatten(1)
     neutral = torch.from_numpy(model.neutral[used])
 
     centre_px = labels_px[:, INNER].mean(axis=1, keepdims=True)
-    unit_px = labels_px.std(axis=1).mean(axis=1) / model.neutral[:LANDMARKS, :2].std(axis=0).mean()
+    unit_px = (
+        labels_px.std(axis=1).mean(axis=1) / model.neutral[:NUM_LANDMARKS, :2].std(axis=0).mean()
+    )
     labels = torch.tensor((labels_px - centre_px) / unit_px[:, None, None], dtype=torch.float32)
     across = normalize(labels[:, 45] - labels[:, 36], dim=1)
     axes = torch.zeros(count, 2, 3)
     axes[:, 0, :2], axes[:, 1, 0], axes[:, 1, 1] = across, -across[:, 1], across[:, 0]
     log_scale, shift = torch.zeros(count, 1, 1), torch.zeros(count, 1, 2)
     identity = torch.zeros(count, len(model.identity))
-    expression, half_offsets = torch.zeros(count, len(EXPRESSIONS)), torch.zeros(LANDMARKS, 3)
+    expression, half_offsets = torch.zeros(count, len(EXPRESSIONS)), torch.zeros(NUM_LANDMARKS, 3)
     rates = [(axes, 0.02), (log_scale, 0.01), (shift, 0.5), (identity, 0.1), (expression, 0.03)]
     optimiser = torch.optim.Adam(
         [{"params": p.requires_grad_(), "lr": lr} for p, lr in [*rates, (half_offsets, 0.03)]]
@@ -91,7 +93,7 @@ def _rotation(axes: Tensor) -> Tensor:
 
 
 def _on_outline(turned: Tensor, rotation: Tensor, lines: tuple[int, ...]) -> Tensor:
-    cheeks, inner = turned.split([lines[0] * lines[1], LANDMARKS - JAW.stop], dim=1)
+    cheeks, inner = turned.split([lines[0] * lines[1], NUM_LANDMARKS - JAW.stop], dim=1)
     cheeks = cheeks.unflatten(1, lines)
     which = outermost(cheeks.numpy(force=True), rotation[:, :, 1].numpy(force=True))
     jaw = cheeks.take_along_dim(torch.from_numpy(which)[..., None, None], dim=2)[:, :, 0]

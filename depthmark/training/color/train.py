@@ -16,8 +16,8 @@ from depthmark.models.spec import WEIGHTS_FORMAT
 from depthmark.synthetic.person import PersonRenderer, load_people
 from depthmark.training.color import recipes
 from depthmark.training.color.forest_fit import grow_forests, weigh_forests
-from depthmark.training.color.renderer import Studio
-from depthmark.training.color.samples import photo_portrait
+from depthmark.training.color.renderer import ColorRenderer
+from depthmark.training.color.samples import photo_face_crop
 from depthmark.training.color.scenes import Gallery
 from depthmark.training.color.shape_fit import fit_heads
 from depthmark.training.export import export
@@ -28,7 +28,7 @@ from depthmark.training.shards import Render, save_array
 # The full recipe. A set's place here seeds it.
 RENDERS = {"renders": 26_000, "decoys": 3_000, "scenes": 80_000, "false": 12_000, "dolls": 3_000}
 STEPS = {"color_detector": 12_000, "affine_start": 3_000, "color_landmarker": 18_000}
-_SHARES = {
+_FRACTIONS = {
     "photos": 0.5, "rare": 0.06, "renders": 0.28, "dolls": 0.03, "decoys": 0.04, "false": 0.09
 }  # fmt: skip
 _RARE_QUANTILE = 0.08
@@ -40,14 +40,16 @@ Shards = dict[str, list[np.ndarray]]  # by split
 def prepare_photos(
     people: PersonRenderer, photos: list[tuple[Path, np.ndarray]], fitted: Path
 ) -> None:
-    """Writes the portraits and fits of each split, and last the offsets."""
+    """Writes the face crops and fits of each split, and last the offsets."""
     is_held_out = np.array([is_for_validation(path) for path, _ in photos])
     if is_held_out.all() or not is_held_out.any():
         raise DepthmarkError(f"{len(photos)} photos are too few to keep some for validation")
     fits, offsets_mm = fit_heads(people, np.array([labels for _, labels in photos]))
     pairs = zip(tqdm(photos, "cutting out faces", unit="photo"), fits, strict=True)
-    portraits, transforms = zip(*(photo_portrait(people, *p, fit) for p, fit in pairs), strict=True)
-    arrays = {"portraits": np.stack(portraits), "fits": fits, "transforms": np.array(transforms)}
+    face_crops, transforms = zip(
+        *(photo_face_crop(people, *p, fit) for p, fit in pairs), strict=True
+    )
+    arrays = {"portraits": np.stack(face_crops), "fits": fits, "transforms": np.array(transforms)}
     fitted.mkdir(exist_ok=True)
     for split, chosen in zip(SPLITS, (~is_held_out, is_held_out), strict=True):
         for name, array in arrays.items():
@@ -76,7 +78,7 @@ def _mix(sets: dict[str, Shards]) -> Shards:
         "training": [
             shards["training"][slot % len(shards["training"])]
             for name, shards in sets.items()
-            for slot in range(round(slots * _SHARES[name] + 0.5))
+            for slot in range(round(slots * _FRACTIONS[name] + 0.5))
         ],
         "validation": [
             shard[:300]
@@ -97,16 +99,16 @@ def train_color(run: Run, photo_folder: Path, head_model: Path, backgrounds: Pat
     def render(name: str, method: Render, load: Callable[[str], Any]) -> Shards:
         return run.render(name, list(RENDERS).index(name), RENDERS[name], method, load)
 
-    studio = partial(Studio, head_model, fitted, backgrounds)
-    portraits = {split: np.load(fitted / f"{split}-portraits.npy") for split in SPLITS}
+    renderer = partial(ColorRenderer, head_model, fitted, backgrounds)
+    face_crops = {split: np.load(fitted / f"{split}-portraits.npy") for split in SPLITS}
     sets = {
-        "photos": {split: [each] for split, each in portraits.items()},
-        "rare": {split: [_rare(each)] for split, each in portraits.items()},
-        "renders": render("renders", Studio.render_face, studio),
-        "dolls": render("dolls", Studio.render_doll, studio),
+        "photos": {split: [each] for split, each in face_crops.items()},
+        "rare": {split: [_rare(each)] for split, each in face_crops.items()},
+        "renders": render("renders", ColorRenderer.render_face, renderer),
+        "dolls": render("dolls", ColorRenderer.render_doll, renderer),
     }
     faces = _mix(sets)
-    sets["decoys"] = render("decoys", Studio.render_decoy, studio)
+    sets["decoys"] = render("decoys", ColorRenderer.render_decoy, renderer)
     scenes = render("scenes", Gallery.render_scene, partial(_gallery, run, backgrounds, None))
 
     trained: dict[str, nn.Module] = {}

@@ -33,7 +33,7 @@ def make_batch(samples: list[np.void], rng: Generator) -> Batch:
     return {"level": torch.from_numpy(np.array(levels)), "faces": torch.from_numpy(faces)}
 
 
-def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+def losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     output = network(batch["level"])
     logit, regressed = output[:, 0], output[:, None, 1:]
     x_px, y_px, size, required = batch["faces"][..., None, None].unbind(2)
@@ -66,4 +66,4 @@ def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
 
 
 def detector_recipe() -> Recipe:
-    return Recipe(Detector(), make_batch, score, batch_size=64, learning_rate=4e-3)
+    return Recipe(Detector(), make_batch, losses, batch_size=64, learning_rate=4e-3)

@@ -18,9 +18,9 @@ from depthmark.training.losses import face_losses, mirror_labels, on_faces, poin
 # Deviations of the crop's centre (x, y, z in mm), roll (radians) and logarithmic size.
 _TRACKED_ERROR = np.array([5, 5, 6, 0.09, 0.055])
 _DETECTED_ERROR = np.array([14, 14, 24, 0.4, 0.13])
-_DETECTED_SHARE = 0.12
-_UPSIDE_DOWN_SHARE = 0.015  # of the faces
-_ALTERED_SHARE = 0.7  # of the decoys
+_DETECTED_FRACTION = 0.12
+_UPSIDE_DOWN_FRACTION = 0.015  # of the faces
+_ALTERED_FRACTION = 0.7  # of the decoys
 _MEAN_LENGTH_3D = 1.6  # of a unit Gaussian
 _SPANS, _SHRINKAGE_WEIGHT = ([36, 48, 62], [45, 54, 66]), 4.0  # the eyes, and the mouth both ways
 
@@ -46,11 +46,11 @@ def _terrain(rng: Generator, shape: tuple[int, ...], distance_mm: float) -> np.n
 
 def _example(sample: np.void, rng: Generator) -> dict[str, np.ndarray]:
     present, depth = sample["present"], sample["depth"]
-    rough = not present or rng.random() < _DETECTED_SHARE
+    rough = not present or rng.random() < _DETECTED_FRACTION
     error = rng.standard_normal(5) * (_DETECTED_ERROR if rough else _TRACKED_ERROR)
-    if present and rng.random() < _UPSIDE_DOWN_SHARE:  # better no face than a wrong one
+    if present and rng.random() < _UPSIDE_DOWN_FRACTION:  # better no face than a wrong one
         present, error[3] = False, np.radians(rng.uniform(120, 240))
-    elif not present and rng.random() < _ALTERED_SHARE:
+    elif not present and rng.random() < _ALTERED_FRACTION:
         melt = rng.random() < 0.75
         depth_mm = (
             _melted(rng, depth) if melt else _terrain(rng, depth.shape, sample["centre_mm"][2])
@@ -71,7 +71,7 @@ def _example(sample: np.void, rng: Generator) -> dict[str, np.ndarray]:
         "origin": to_crop(sample["origin_mm"][None], view)[0],
         "axes": (view.rotation @ rotation).T[:2],
         "log_size": -error[4],
-        "size": view.size,
+        "size": view.head_scale,
         "present": present,
         "visible": sample["visible"],
         "expression": sample["expression"],
@@ -98,7 +98,7 @@ def shrinkage(points: Tensor, batch: Batch) -> Tensor:
     return (off_mm * (true_mm - measured_mm)).sum(0) / ((off_mm**2).sum(0) + 10)
 
 
-def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+def losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     estimate = network(batch["crop"])
     error, global_error = (
         (points - batch["points"]).norm(dim=-1)
@@ -118,4 +118,4 @@ def score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
 
 
 def landmarker_recipe(fusion: Fusion) -> Recipe:
-    return Recipe(Landmarker(fusion), make_batch, score, batch_size=128, learning_rate=3e-3)
+    return Recipe(Landmarker(fusion), make_batch, losses, batch_size=128, learning_rate=3e-3)

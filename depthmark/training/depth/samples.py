@@ -4,12 +4,12 @@ import numpy as np
 from numpy.random import Generator
 
 from depthmark.engine.depth.pyramid import FACE_PITCH_MM, LEVEL_FOCALS_PX, make_level
-from depthmark.geometry import intrinsics, project
-from depthmark.models.spec import EXPRESSIONS, LANDMARKS
+from depthmark.geometry import project, square_pinhole
+from depthmark.models.spec import EXPRESSIONS, NUM_LANDMARKS
 from depthmark.synthetic import scene
 from depthmark.synthetic.canvas import Canvas
 from depthmark.synthetic.person import PersonRenderer
-from depthmark.synthetic.sensor_noise import measure, random_sensor
+from depthmark.synthetic.sensor_noise import random_sensor, simulate_depth
 
 MM_PER_UNIT = 0.1
 TILE_PX = 64
@@ -23,8 +23,8 @@ WINDOW = np.dtype(
         ("K", "f8", (3, 3)),
         ("present", "?"),
         ("centre_mm", "f8", 3),
-        ("points_mm", "f8", (LANDMARKS, 3)),
-        ("visible", "?", LANDMARKS),
+        ("points_mm", "f8", (NUM_LANDMARKS, 3)),
+        ("visible", "?", NUM_LANDMARKS),
         ("rotation", "f8", (3, 3)),
         ("origin_mm", "f8", 3),
         ("size", "f8"),
@@ -41,7 +41,7 @@ TILE = np.dtype(
 def _canvas_around(centre_mm: np.ndarray, focal_px: float, side_px: int, at: np.ndarray) -> Canvas:
     """`at` is where `centre_mm` falls, from 0 to 1 along each side."""
     centre_px = at * side_px - focal_px * centre_mm[:2] / centre_mm[2]
-    return Canvas(intrinsics(focal_px, *centre_px), side_px, side_px)
+    return Canvas(square_pinhole(focal_px, *centre_px), side_px, side_px)
 
 
 def _cut_by_frame_edge(rng: Generator, image: np.ndarray, most: float) -> None:
@@ -64,7 +64,7 @@ def render_window(people: PersonRenderer, rng: Generator) -> np.ndarray:
             truth = scene.draw_face_scene(canvas, people, rng, placement)[0]
         else:
             scene.draw_decoy_scene(canvas, people, rng, centre_mm)
-        depth_mm = measure(canvas, sensor, rng)
+        depth_mm = simulate_depth(canvas, sensor, rng)
         in_frame = np.ones_like(depth_mm)
         if rng.random() < 0.1:
             _cut_by_frame_edge(rng, in_frame, 0.42)
@@ -99,7 +99,7 @@ def render_tile(people: PersonRenderer, rng: Generator) -> np.ndarray:
         faces = scene.draw_face_scene(canvas, people, rng, placement)
     else:
         faces = scene.draw_decoy_scene(canvas, people, rng, centre_mm)
-    level = make_level(measure(canvas, sensor, rng), 1.0, canvas.K, level_px)
+    level = make_level(simulate_depth(canvas, sensor, rng), 1.0, canvas.K, level_px)
 
     sample = np.zeros((), TILE)
     sample["pitch_mm"], sample["focal_px"] = level.pitch_mm, level_px

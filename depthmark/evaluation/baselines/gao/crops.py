@@ -6,29 +6,29 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from depthmark.datasets.base import Case
+from depthmark.datasets.base import Sample
 from depthmark.datasets.splits import own_labels
 from depthmark.datasets.w300 import read_grey
 from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
 from depthmark.training.color.samples import cut_square
 
-_PORTRAIT_PX = 256
+_FACE_CROP_PX = 256
 _BOX_MM = 135.0  # the labels' box, in crop coordinates
 # Deviations of a detector's box: its centre (x, y in mm), roll (radians) and logarithmic size.
 BOX_ERROR = np.array([6, 6, 0, 0.05])
 
 
-class Face(NamedTuple):
-    """A portrait at the crop's scale, seen through `to_crop`: a 3x3 in crop coordinates."""
+class FaceCrop(NamedTuple):
+    """A face crop at the crop's scale, seen through `to_crop`: a 3x3 in crop coordinates."""
 
     pixels: np.ndarray
-    labels_mm: np.ndarray  # (N, 2), from the portrait's middle
+    labels_mm: np.ndarray  # (N, 2), from the face crop's middle
     unit_mm: float  # 1% of the set's own normaliser
     to_crop: np.ndarray
 
     def crop(self) -> np.ndarray:
         linear, shift_px = self.to_crop[:2, :2], self.to_crop[:2, 2] / IMAGE_PITCH_MM
-        shift_px = shift_px + IMAGE_MIDDLE_PX - linear.sum(axis=1) * (_PORTRAIT_PX - 1) / 2
+        shift_px = shift_px + IMAGE_MIDDLE_PX - linear.sum(axis=1) * (_FACE_CROP_PX - 1) / 2
         size = (IMAGE_CROP_PX, IMAGE_CROP_PX)
         return cv2.warpAffine(
             self.pixels, np.c_[linear, shift_px], size, borderMode=cv2.BORDER_REPLICATE
@@ -42,29 +42,29 @@ class Face(NamedTuple):
         misses_mm = (points - self.labels()) @ np.linalg.inv(self.to_crop[:2, :2]).T
         return np.linalg.norm(misses_mm, axis=1) / self.unit_mm
 
-    def moved(self, x_mm: float, y_mm: float, roll: float, log_size: float) -> "Face":
+    def moved(self, x_mm: float, y_mm: float, roll: float, log_size: float) -> "FaceCrop":
         cos, sin = np.exp(log_size) * np.array([np.cos(roll), np.sin(roll)])
         move = np.array([[cos, -sin, x_mm], [sin, cos, y_mm], [0, 0, 1]])
         return self._replace(to_crop=move @ self.to_crop)
 
-    def mirrored(self, twins: np.ndarray) -> "Face":
+    def mirrored(self, twins: np.ndarray) -> "FaceCrop":
         return self._replace(
             pixels=cv2.flip(self.pixels, 1), labels_mm=self.labels_mm[twins] * (-1, 1)
         )
 
-    def aligned(self, affine: np.ndarray) -> "Face":
+    def aligned(self, affine: np.ndarray) -> "FaceCrop":
         """So that the shape which the 2x3 `affine` gives is the mean shape again."""
         return self._replace(to_crop=np.linalg.inv(np.r_[affine, [[0, 0, 1]]]) @ self.to_crop)
 
 
-def read_face(case: Case, names: tuple[str, ...]) -> Face:
-    labels_px = own_labels(case, names)
+def read_face(sample: Sample, names: tuple[str, ...]) -> FaceCrop:
+    labels_px = own_labels(sample, names)
     low, high = labels_px.min(axis=0), labels_px.max(axis=0)
     mm_per_px = _BOX_MM / (high - low).max()
-    span_px = _PORTRAIT_PX * IMAGE_PITCH_MM / mm_per_px
-    pixels, centre_px = cut_square(read_grey(case.path), (low + high) / 2, span_px, _PORTRAIT_PX)
-    return Face(pixels, (labels_px - centre_px) * mm_per_px, case.unit * mm_per_px, np.eye(3))
+    span_px = _FACE_CROP_PX * IMAGE_PITCH_MM / mm_per_px
+    pixels, centre_px = cut_square(read_grey(sample.path), (low + high) / 2, span_px, _FACE_CROP_PX)
+    return FaceCrop(pixels, (labels_px - centre_px) * mm_per_px, sample.unit * mm_per_px, np.eye(3))
 
 
-def boxed(faces: list[Face], rng: Generator, error: np.ndarray = BOX_ERROR) -> list[Face]:
+def boxed(faces: list[FaceCrop], rng: Generator, error: np.ndarray = BOX_ERROR) -> list[FaceCrop]:
     return [face.moved(*rng.normal(0, error)) for face in faces]

@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 from depthmark.engine.color.hog import PATCH_PX, hog_codes
 from depthmark.engine.color.pyramid import face_pyramid
-from depthmark.evaluation.baselines.gao.crops import Face
+from depthmark.evaluation.baselines.gao.crops import FaceCrop
 from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
 from depthmark.training.color.samples import to_crop_px
 
@@ -40,7 +40,9 @@ FEATURES: dict[str, Describe] = {
 }
 
 
-def _describe(name: str, faces: list[Face], shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _describe(
+    name: str, faces: list[FaceCrop], shapes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """(N, faces, features), and the (N, faces, 2) centres in crop coordinates."""
     described = (
         FEATURES[name](face_pyramid(face.crop())[0], shape_px)
@@ -51,7 +53,7 @@ def _describe(name: str, faces: list[Face], shapes: np.ndarray) -> tuple[np.ndar
 
 
 def local_shapes(
-    name: str, training: list[Face], faces: list[Face], starts: np.ndarray, rng: Generator
+    name: str, training: list[FaceCrop], faces: list[FaceCrop], starts: np.ndarray, rng: Generator
 ) -> np.ndarray:
     """(trees, faces, N, 2): the shapes from `starts`, with the first one, two, ... trees."""
     truth = np.array([face.labels() for face in training])

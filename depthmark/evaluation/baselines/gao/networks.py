@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from depthmark.engine.color.lbp import lbp_images
 from depthmark.engine.color.pyramid import face_pyramid
-from depthmark.evaluation.baselines.gao.crops import BOX_ERROR, Face, boxed
+from depthmark.evaluation.baselines.gao.crops import BOX_ERROR, FaceCrop, boxed
 from depthmark.models.affine_start import AffineStart
 from depthmark.models.layers import Residual, conv_block
 from depthmark.training.loop import Batch, Recipe, as_tensors, fit
@@ -71,7 +71,7 @@ def _batch(inputs: Inputs, error: np.ndarray, faces: list[Any], rng: Generator) 
     return as_tensors({"images": np.array(images), "labels": np.array(labels, np.float32)})
 
 
-def _score(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+def _losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     return {"loss": (network(batch["images"])[1] - batch["labels"]).norm(dim=-1).mean()}
 
 
@@ -82,33 +82,40 @@ def _train(
     checkpoint: Path,
     steps: int,
 ) -> None:
-    recipe = Recipe(network, make_batch, _score, _BATCH, _LEARNING_RATE)
+    recipe = Recipe(network, make_batch, _losses, _BATCH, _LEARNING_RATE)
     training, validation = ([np.fromiter(each, object)] for each in faces)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     fit(recipe, training, validation, checkpoint, steps, 0, device)
 
 
 @torch.no_grad()
-def _run(network: nn.Module, inputs: Inputs, faces: list[Face]) -> list[np.ndarray]:
+def _run(network: nn.Module, inputs: Inputs, faces: list[FaceCrop]) -> list[np.ndarray]:
     chunks = (faces[start : start + 256] for start in range(0, len(faces), 256))
     outputs = [network(torch.tensor(np.array([inputs(f.crop()) for f in c]))) for c in chunks]
     return [torch.cat(each).numpy() for each in zip(*outputs, strict=True)]
 
 
 def train_start(
-    faces: tuple[list[Face], list[Face]], mean_shape: np.ndarray, checkpoint: Path, steps: int
-) -> Callable[[list[Face]], list[Face]]:
+    faces: tuple[list[FaceCrop], list[FaceCrop]],
+    mean_shape: np.ndarray,
+    checkpoint: Path,
+    steps: int,
+) -> Callable[[list[FaceCrop]], list[FaceCrop]]:
     """Gives the function that aligns faces in boxes."""
     torch.manual_seed(0)
     network = AffineStart()
     network.mean_shape = torch.tensor(mean_shape, dtype=torch.float32)
     _train(network, partial(_batch, _coarse, _ROLLED_BOX_ERROR), faces, checkpoint, steps)
-    return lambda faces: list(map(Face.aligned, faces, _run(network, _coarse, faces)[0]))
+    return lambda faces: list(map(FaceCrop.aligned, faces, _run(network, _coarse, faces)[0]))
 
 
 def train_global(
-    faces: tuple[list[Face], list[Face]], name: str, layers: int, checkpoint: Path, steps: int
-) -> Callable[[list[Face]], np.ndarray]:
+    faces: tuple[list[FaceCrop], list[FaceCrop]],
+    name: str,
+    layers: int,
+    checkpoint: Path,
+    steps: int,
+) -> Callable[[list[FaceCrop]], np.ndarray]:
     """`name` is one of `INPUTS`. Gives the function from aligned faces to their shapes."""
     torch.manual_seed(0)
     jostled = boxed(faces[0], np.random.default_rng(0), _ALIGNED_ERROR)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from depthmark.datasets.base import Case
+from depthmark.datasets.base import Sample
 from depthmark.datasets.splits import own_names
 from depthmark.evaluation.baselines.gao import forests, networks
-from depthmark.evaluation.baselines.gao.crops import Face, boxed, read_face
+from depthmark.evaluation.baselines.gao.crops import FaceCrop, boxed, read_face
 from depthmark.evaluation.baselines.mirror_pairs import mirror_twins
 from depthmark.models.spec import COMPONENTS
 from depthmark.training.color.forest_fit import component_weights
@@ -38,19 +38,19 @@ _COMPONENTS = {
 }  # fmt: skip
 
 
-def _errors(faces: list[Face], shapes: Any) -> np.ndarray:
+def _errors(faces: list[FaceCrop], shapes: Any) -> np.ndarray:
     return np.array([face.errors(shape) for face, shape in zip(faces, shapes, strict=True)])
 
 
 def run_gao(
-    parts: list[list[Case]], checkpoints: Path, layers: tuple[int, ...], steps: int
+    parts: list[list[Sample]], checkpoints: Path, layers: tuple[int, ...], steps: int
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The comparisons, and the whole recipe's (T, N) errors on the test photos.
 
     `parts` are the training, validation and test photos.
     """
     names, rng = own_names(parts[0]), np.random.default_rng(0)
-    training, validation, test = ([read_face(case, names) for case in part] for part in parts)
+    training, validation, test = ([read_face(sample, names) for sample in part] for part in parts)
     mean_shape = np.mean([face.labels_mm for face in training], axis=0)
     if len(twins := mirror_twins(mean_shape)):
         training += [face.mirrored(twins) for face in training]

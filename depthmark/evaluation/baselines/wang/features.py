@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from skimage.feature import hog, local_binary_pattern
 
-from depthmark.errors import blaming
+from depthmark.errors import error_context
 
 Extractor = Callable[[np.ndarray], np.ndarray]  # (N, H, W) from 0 to 1 -> (N, features)
 
@@ -52,7 +52,9 @@ def extractor(backbone: str) -> Extractor:
     import timm
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    with blaming(f"backbone {backbone}", Exception, as_="not hog, lbp, sift or a timm model"):
+    with error_context(
+        f"backbone {backbone}", Exception, description="not hog, lbp, sift or a timm model"
+    ):
         network = timm.create_model(backbone.removeprefix("timm/"), pretrained=True, num_classes=0)
     mean, deviation = (
         torch.tensor(network.pretrained_cfg[name], device=device)[:, None, None]  # type: ignore[index]
@@ -63,7 +65,7 @@ def extractor(backbone: str) -> Extractor:
     @torch.inference_mode()
     def extract(images: np.ndarray) -> np.ndarray:
         batches = torch.from_numpy(images[:, None]).split(_PIXELS_IN_BATCH // images[0].size + 1)
-        with blaming(f"backbone {backbone}", Exception, as_="try another --input-px"):
+        with error_context(f"backbone {backbone}", Exception, description="try another --input-px"):
             features = [network((batch.to(device) - mean) / deviation) for batch in batches]
         return torch.cat(features).cpu().numpy()
 

@@ -53,8 +53,8 @@ def make_grid(surface: Surface, variant: int) -> Grid:
     if not _FACE_SIDES_MM[0] < (high - low)[:2].max() < _FACE_SIDES_MM[1]:
         raise DepthmarkError("the paper's recipe needs a scan in mm that is cropped to the face")
     yaw_deg, is_mirrored = VARIANTS[variant]
-    turn = np.diag([1 - 2 * is_mirrored, 1, 1]) @ rotation_from_angles(yaw_deg, 0, 0)
-    to_camera = Head((low + high) / 2, _Y_UP, 1.0).to_camera(turn)
+    rotation = np.diag([1 - 2 * is_mirrored, 1, 1]) @ rotation_from_angles(yaw_deg, 0, 0)
+    to_camera = Head((low + high) / 2, _Y_UP, 1.0).to_camera(rotation)
     depth_mm, _, K = render(surface, to_camera, GRID_PX)
     is_known = depth_mm > 0
     _, nearest = cv2.distanceTransformWithLabels(

@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from depthmark.datasets.base import Case, Kind
+from depthmark.datasets.base import InputKind, Sample
 from depthmark.datasets.splits import own_labels, own_names
-from depthmark.errors import DepthmarkError, blaming
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.evaluation.baselines.mirror_pairs import mirror_twins
 from depthmark.evaluation.baselines.wang import maps as wang_maps
 from depthmark.evaluation.baselines.wang.features import extractor
@@ -26,12 +26,12 @@ _REACH_PX = wang_maps.PATCH_PX  # of one local step, which the tanh scales
 
 Pieces = list[tuple[str, Iterable[bytes]]]
 # Runs a work on each scan with what it is given, or finds it cached: each one's .npz.
-Cache = Callable[[str, Callable[..., Pieces], list[Case], list[np.ndarray]], list[Path]]
+Cache = Callable[[str, Callable[..., Pieces], list[Sample], list[np.ndarray]], list[Path]]
 
 
 @dataclass(frozen=True)
-class Recipe:
-    kind: Kind
+class WangConfig:
+    kind: InputKind
     backbone: str = "timm/vgg16.tv_in1k"
     input_px: int = 224
     maps: tuple[str, ...] = MAP_NAMES
@@ -52,7 +52,7 @@ class Recipe:
 
     def _grids(self, path: Path, count: int) -> list[wang_maps.Grid]:
         surface = surface_of(self.kind, path)
-        with blaming(path):
+        with error_context(path):
             return [wang_maps.make_grid(surface, variant) for variant in range(count)]
 
     def global_work(self, path: Path, _name: str, labels: np.ndarray) -> Pieces:
@@ -78,7 +78,7 @@ class Recipe:
         features = self._features(np.array(squares)[:, :, self.map_numbers]).swapaxes(0, 1)
         return _as_npz(**{str(number): each for number, each in enumerate(features)})
 
-    def estimate(self, parts: list[list[Case]]) -> str:
+    def estimate(self, parts: list[list[Sample]]) -> str:
         """From timing the backbone on this computer."""
         images = np.random.default_rng(0).random((8, self.input_px, self.input_px), np.float32)
         self._features(images[:1])
@@ -113,8 +113,10 @@ class Outcome(NamedTuple):
     subsets: dict[str, np.ndarray]  # the same after the global stage, for each subset of the maps
 
 
-def _variant_labels(parts: list[list[Case]], names: tuple[str, ...], most: int) -> list[np.ndarray]:
-    labels = [np.array([own_labels(case, names) for case in part]) for part in parts]
+def _variant_labels(
+    parts: list[list[Sample]], names: tuple[str, ...], most: int
+) -> list[np.ndarray]:
+    labels = [np.array([own_labels(sample, names) for sample in part]) for part in parts]
     twins = mirror_twins(np.nanmean(labels[0] - np.nanmean(labels[0], 1, keepdims=True), axis=0))
     orders = [twins if mirrored else np.arange(len(names)) for _, mirrored in wang_maps.VARIANTS]
     if not all(map(len, orders[:most])):
@@ -122,16 +124,16 @@ def _variant_labels(parts: list[list[Case]], names: tuple[str, ...], most: int) 
     return [*labels[0][:, orders[:most]], *labels[1][:, None], *labels[2][:, None]]
 
 
-def run_wang(recipe: Recipe, parts: list[list[Case]], cache: Cache) -> Outcome:
+def run_wang(recipe: WangConfig, parts: list[list[Sample]], cache: Cache) -> Outcome:
     """`parts` are the training, validation and test scans."""
-    cases, names = [case for part in parts for case in part], own_names(parts[0])
+    samples, names = [sample for part in parts for sample in part], own_names(parts[0])
     labels = _variant_labels(parts, names, recipe.augment)
     counts = list(map(len, labels))
     part = np.repeat(np.repeat(range(3), list(map(len, parts))), counts)
     is_training, is_validation, is_test = part == 0, part == 1, part == 2
     fitted = np.flatnonzero(is_training)
 
-    paths = cache("global", recipe.global_work, cases, labels)
+    paths = cache("global", recipe.global_work, samples, labels)
     labels_px, boxes = _read(paths, "labels_px"), _read(paths, "boxes")[:, None]
     wanted = ((labels_px - boxes[..., :2]) / boxes[..., 2:] + 0.5).reshape(len(part), -1)
     each_map = [inner_products(f, is_training) for f in _read(paths, "features").swapaxes(0, 1)]
@@ -152,7 +154,7 @@ def run_wang(recipe: Recipe, parts: list[list[Case]], cache: Cache) -> Outcome:
     starts_px = stages["global" if recipe.start == "global" else "mean_shape"].copy()
     # On the scans that it was fitted to, the global stage would leave nothing to refine.
     people = np.unique(
-        np.repeat([case.person for case in cases], counts)[fitted], return_inverse=True
+        np.repeat([sample.person for sample in samples], counts)[fitted], return_inverse=True
     )[1]
     for fold in range(_FOLDS if recipe.start == "global" and people.any() else 0):
         held = people % _FOLDS == fold
@@ -160,7 +162,7 @@ def run_wang(recipe: Recipe, parts: list[list[Case]], cache: Cache) -> Outcome:
     starts_px = starts_px.round()  # so that rounding errors cannot void the cache
 
     stage = f"local-{recipe.start}-{'+'.join(MAP_NAMES[n] for n in recipe.map_numbers)}"
-    paths = cache(stage, recipe.local_work, cases, np.split(starts_px, np.cumsum(counts)[:-1]))
+    paths = cache(stage, recipe.local_work, samples, np.split(starts_px, np.cumsum(counts)[:-1]))
     steps = ((labels_px - starts_px) / _REACH_PX).clip(-1, 1)
     for number in tqdm(range(len(names)), "local stage", disable=None):
         features = _read(paths, str(number)).swapaxes(0, 1)
@@ -172,8 +174,10 @@ def run_wang(recipe: Recipe, parts: list[list[Case]], cache: Cache) -> Outcome:
     stages |= {"+".join(MAP_NAMES[n] for n in maps): px for maps, px in by_subset.items()}
     on_scans = np.array(
         [
-            wang_maps.make_grid(surface_of(recipe.kind, case.path), 0).to_scan(px.reshape(-1, 2))
-            for case, px in zip(parts[2], np.stack(list(stages.values()), 1)[is_test], strict=True)
+            wang_maps.make_grid(surface_of(recipe.kind, sample.path), 0).to_scan(px.reshape(-1, 2))
+            for sample, px in zip(
+                parts[2], np.stack(list(stages.values()), 1)[is_test], strict=True
+            )
         ]
     ).reshape(len(parts[2]), len(stages), len(names), 3)
     found = list(zip(stages, on_scans.swapaxes(0, 1), strict=True))
