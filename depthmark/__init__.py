@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from depthmark.errors import DepthmarkError
     from depthmark.face import Face, Pose, Result
     from depthmark.frame import Frame
+    from depthmark.mesh import MESH_TRIANGLES
     from depthmark.scans.landmarks import Scan, landmark_scan
     from depthmark.streaming.subscriber import Subscriber
 
 __all__ = [
-    "DepthmarkError", "Face", "Frame", "Pose", "Result", "Scan", "Subscriber", "Tracker",
-    "landmark_scan", "open_source",
+    "MESH_TRIANGLES", "DepthmarkError", "Face", "Frame", "Pose", "Result", "Scan", "Subscriber",
+    "Tracker", "landmark_scan", "open_source",
 ]  # fmt: skip
 
 # Loaded on first use, so that a subscriber pays for neither numba nor ONNX Runtime.
@@ -24,6 +25,7 @@ _MODULES = {
     "DepthmarkError": "errors",
     "Face": "face",
     "Frame": "frame",
+    "MESH_TRIANGLES": "mesh",
     "Pose": "face",
     "Result": "face",
     "Scan": "scans.landmarks",

@@ -45,6 +45,9 @@ DISTANCES = {
     "left_eye_opening": (43, 44, 46, 47),
 }
 
+GAZE_SHAPES = tuple(
+    f"eyeLook{way}{side}" for side in ("Right", "Left") for way in ("In", "Out", "Up", "Down")
+)
 _SIDED = (
     "browDown", "browOuterUp", "eyeBlink", "mouth", "mouthDimple", "mouthFrown", "mouthLowerDown",
     "mouthSmile", "mouthStretch", "mouthUpperUp", "noseSneer",

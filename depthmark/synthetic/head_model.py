@@ -11,7 +11,7 @@ from depthmark.errors import DepthmarkError
 from depthmark.models.spec import EXPRESSIONS
 
 # ICT-FaceKit has centimetres, y up and z towards the viewer.
-_TO_HEAD_AXES_MM = np.array([10, -10, -10], np.float32)
+TO_HEAD_AXES_MM = np.array([10, -10, -10], np.float32)
 # The grid that each part's vertices are merged on. Lashes, fluid and eye overlays are left out.
 _CELL_MM = {
     "M_Face": 2.6,
@@ -41,18 +41,43 @@ class HeadModel:
 
 
 def load_head_model(path: Path) -> HeadModel:
-    """`path` is the ICT-FaceKit repository, its FaceXModel folder, or ict_facekit.npz's."""
+    """Return the thinned model. `path` is as for `read_ict_facekit`."""
+    arrays = read_ict_facekit(path)
     try:
-        for folder in (path, path / "FaceXModel"):
-            if (folder / _NEUTRAL_MESH).exists():
-                return _thin(_read_folder(folder))
-        archive = path / "ict_facekit.npz" if path.is_dir() else path
-        if not archive.exists():
+        return _thin(arrays)
+    except (ValueError, KeyError) as error:
+        raise _unusable(path, error) from error
+
+
+def read_ict_facekit(path: Path) -> dict[str, np.ndarray]:
+    """Return the full model's arrays, in its own units and axes, with ARKit's names for sides.
+
+    Args:
+        path: The ICT-FaceKit repository, its FaceXModel folder, ict_facekit.npz or its folder.
+
+    Raises:
+        DepthmarkError: The model is missing or damaged.
+    """
+    folders = [
+        folder for folder in (path, path / "FaceXModel") if (folder / _NEUTRAL_MESH).exists()
+    ]
+    archive = path / "ict_facekit.npz" if path.is_dir() else path
+    try:
+        if folders:
+            arrays = _read_folder(folders[0])
+        elif archive.exists():
+            with np.load(archive) as stored:
+                arrays = dict(stored)
+        else:
             raise FileNotFoundError(f"found neither {_NEUTRAL_MESH} nor ict_facekit.npz")
-        with np.load(archive) as arrays:
-            return _thin(dict(arrays))
+        names = [n.replace("_L", "Left").replace("_R", "Right") for n in arrays["expression_names"]]
     except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
-        raise DepthmarkError(f"{path}: not a usable ICT-FaceKit head model: {error}") from error
+        raise _unusable(path, error) from error
+    return arrays | {"expression_names": np.array(names)}
+
+
+def _unusable(path: Path, error: Exception) -> DepthmarkError:
+    return DepthmarkError(f"{path}: not a usable ICT-FaceKit head model: {error}")
 
 
 def _read_folder(folder: Path) -> dict[str, np.ndarray]:
@@ -93,10 +118,10 @@ def _read_folder(folder: Path) -> dict[str, np.ndarray]:
 
 def _thin(arrays: dict[str, np.ndarray]) -> HeadModel:
     """Keep one vertex in each grid cell: the full mesh is far finer than any depth sensor."""
-    names = [n.replace("_L", "Left").replace("_R", "Right") for n in arrays["expression_names"]]
+    names = arrays["expression_names"].tolist()
     expression = arrays["expression"][[names.index(name) for name in EXPRESSIONS]]
     # Merging with the jaw open keeps the two lips apart.
-    open_mm = (arrays["neutral"] + expression[EXPRESSIONS.index("jawOpen")]) * _TO_HEAD_AXES_MM
+    open_mm = (arrays["neutral"] + expression[EXPRESSIONS.index("jawOpen")]) * TO_HEAD_AXES_MM
     material = arrays["material_names"][arrays["triangle_material"]]
 
     merged_into = np.arange(len(open_mm))
@@ -117,7 +142,7 @@ def _thin(arrays: dict[str, np.ndarray]) -> HeadModel:
     part_names[: len(landmarks)] = ""
 
     def select(shapes: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(shapes[..., kept, :].astype(np.float32) * _TO_HEAD_AXES_MM)
+        return np.ascontiguousarray(shapes[..., kept, :].astype(np.float32) * TO_HEAD_AXES_MM)
 
     return HeadModel(
         neutral=select(arrays["neutral"]),
