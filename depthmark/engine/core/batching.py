@@ -13,12 +13,16 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-Inputs = tuple[np.ndarray, ...]  # each a batch of one
+Inputs = tuple[np.ndarray, ...]  # Each is a batch of one.
 Outputs = dict[str, np.ndarray]
 
 
 class Network(Protocol):
-    def __call__(self, examples: Sequence[Inputs]) -> list[Outputs]: ...
+    """A network that a back end has loaded."""
+
+    def __call__(self, examples: Sequence[Inputs]) -> list[Outputs]:
+        """Run the examples as one batch, and return their outputs in the same order."""
+        ...
 
 
 T = TypeVar("T")
@@ -27,11 +31,12 @@ Task = Generator[list[Call], list[Outputs], T]
 
 
 def infer(network: Network, *inputs: np.ndarray) -> Task[Outputs]:
+    """Return the network's outputs for one example."""
     return (yield [(network, inputs)])[0]
 
 
 def gather(tasks: Sequence[Task[T]]) -> Task[list[T]]:
-    """Steps them side by side, and gives their results in order."""
+    """Step the tasks side by side, and return their results in order."""
     if len(tasks) == 1:
         return [(yield from tasks[0])]
     results: list[Any] = [None] * len(tasks)
@@ -51,12 +56,15 @@ def gather(tasks: Sequence[Task[T]]) -> Task[list[T]]:
 
 @cache
 def _helpers(_process_id: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
+    """Return this process's own pool, since threads do not survive a fork."""
     return ThreadPoolExecutor(thread_name_prefix="depthmark")
 
 
 def run(task: Task[T]) -> T:
-    """At each step, every network runs once, on all that waits for it, and on its own thread."""
+    """Run a task to its end, and return its result.
+
+    At each step, every network runs once, on its own thread, on all the calls that wait for it.
+    """
     outputs: Any = None
     while True:
         try:
@@ -76,4 +84,4 @@ def run(task: Task[T]) -> T:
         outputs = [next(answered[network]) for network, _ in calls]
 
 
-Load = Callable[[Path], Network]  # from a network's files, less their suffix
+Load = Callable[[Path], Network]  # It takes the path of a network's files, less their suffix.

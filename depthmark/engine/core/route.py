@@ -1,4 +1,4 @@
-"""What the depth and colour routes share: look, re-centre, look again."""
+"""The loop that the depth and colour routes share: crop, run the landmarker, and re-centre."""
 
 import math
 from abc import ABC, abstractmethod
@@ -31,22 +31,36 @@ Sensed = TypeVar("Sensed")
 
 
 class Route(ABC, Generic[Sensed]):
-    """Re-centring seeks out the most face-like view of anything, so presence alone lets lumps
-    through. The network's doubt about the points does not.
+    """Measures faces with one kind of sensor. A subclass cuts the crop and runs its network.
+
+    Re-centring finds the most face-like view of anything, so the presence score alone would accept
+    many objects. A face must therefore also have a small median sigma.
     """
 
     modality: ClassVar[Modality]
-    start_limits: ClassVar[tuple[float, float]]  # the least score, and the most doubt in mm
+    start_limits: ClassVar[tuple[float, float]]  # The least score, and the most sigma in mm.
     keep_limits: ClassVar[tuple[float, float]]
+    # These two become the fields of `Measurement` that have their names.
+    bias_sigma_mm: ClassVar[np.ndarray | float] = 0.0
+    lids_measured: ClassVar[tuple[bool, bool]] = (True, True)
 
     @abstractmethod
     def _estimate(
         self, sensed: Sensed, view: CropView, mirrored: bool
     ) -> Task[tuple[Outputs, CropView]]:
-        """The fields of `models.landmarker.Estimate`, and the view that they hold in."""
+        """Return the fields of `models.landmarker.Estimate`, and the view that they hold in."""
 
     def measure(self, sensed: Sensed, view: CropView, passes: range) -> Task[Measurement]:
-        """Re-centre and look again until the view settles, a number of times within `passes`."""
+        """Measure a face, and re-centre the crop on the result until the view converges.
+
+        Args:
+            sensed: The depth frame or the image.
+            view: Where the face is expected.
+            passes: How many times the network may run.
+
+        Returns:
+            The last pass's measurement, whether or not it is of a face.
+        """
         for done in range(1, passes.stop):
             measurement = yield from self._infer(sensed, view)
             if measurement.score < _HOPELESS_SCORE or (measurement.converged and done in passes):
@@ -55,9 +69,10 @@ class Route(ABC, Generic[Sensed]):
         return measurement
 
     def average_augmented(self, sensed: Sensed, first: Measurement) -> Task[Measurement]:
-        """Average with looks at tilted and mirrored crops, where the network errs differently.
+        """Return `first` with its points averaged over tilted and mirrored crops of `sensed`.
 
-        For a face's first frame, which has no earlier ones to be smoothed with.
+        The network errs differently on each crop. This test-time augmentation is for a face's first
+        frame, which has no earlier frames to be smoothed with.
         """
         (right, down, _), head_scale = first.next_view.rotation, first.next_view.head_scale
         looks = [
@@ -68,7 +83,7 @@ class Route(ABC, Generic[Sensed]):
         return first._replace(points_mm=np.mean(points_mm, axis=0))
 
     def _infer(self, sensed: Sensed, view: CropView, mirrored: bool = False) -> Task[Measurement]:
-        """Of a `mirrored` look, only the points are turned back."""
+        """Run the network once. Of a `mirrored` crop's results, only the points are valid."""
         output, view = yield from self._estimate(sensed, view, mirrored)
         points = output["points"]
         if mirrored:
@@ -99,6 +114,8 @@ class Route(ABC, Generic[Sensed]):
             centre_mm=centre_mm,
             next_view=CropView(next_rotation, math.hypot(x_mm, y_mm, z_mm), head_scale),
             converged=is_centred and abs(log_size) < _CONVERGED_LOG_SIZE,
+            bias_sigma_mm=self.bias_sigma_mm,
+            lids_measured=self.lids_measured,
         )
 
 
@@ -106,7 +123,7 @@ class Route(ABC, Generic[Sensed]):
 def _decode_uncertainty(
     log_sigma: np.ndarray, visible_logit: np.ndarray, head_scale: float
 ) -> tuple[np.ndarray, float, np.ndarray]:
-    """Each point's sigma, their median on a head of average size, and which are visible."""
+    """Return each point's sigma, their median on a head of average size, and which are visible."""
     sigma = np.exp(log_sigma[0])
     return sigma * np.float32(head_scale), np.sort(sigma)[len(sigma) // 2], visible_logit[0] > 0
 
@@ -120,7 +137,11 @@ def _to_camera(
     distance_mm: float,
     head_scale: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
-    """The points, their centre, the pose, the next rotation, and whether this one was near it."""
+    """Convert the network's outputs from crop coordinates to the camera's.
+
+    Return the (68, 3) points, their centre, the pose, the next view's rotation, and whether this
+    view was already near the next.
+    """
     points_mm = unproject(points[0], rotation, distance_mm, head_scale)
     centre_mm = points_mm.sum(axis=0) / len(points_mm)
     right, down = np.zeros((2, 3))

@@ -11,20 +11,22 @@ CAMERA_DOWN = np.array([0.0, 1.0, 0.0])
 
 
 class CropView(NamedTuple):
+    """A virtual camera at the real one's place, turned to look at the centre of a face."""
+
     rotation: np.ndarray  # (3, 3), camera to virtual camera
     distance_mm: float
-    head_scale: float  # of the head, against the average
+    head_scale: float  # The head's size, where the average is 1.
 
 
 @compiled
 def dot(a: np.ndarray, b: np.ndarray) -> float:
-    """Of 3-vectors. In compiled code, `@` would need SciPy."""
+    """Return the dot product of two 3-vectors. In compiled code, `@` would need SciPy."""
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @compiled(error_model="numpy")
 def look_at_rotation(forward: np.ndarray, down: np.ndarray) -> np.ndarray:
-    """Rows x, y, z of a right-handed frame with z along `forward` and y nearest to `down`."""
+    """Return the rows x, y, z of a frame with z along `forward` and y nearest to `down`."""
     axes = np.empty((3, 3))
     length = np.sqrt(dot(forward, forward))
     for i in range(3):
@@ -40,11 +42,12 @@ def look_at_rotation(forward: np.ndarray, down: np.ndarray) -> np.ndarray:
 
 
 def look_at(centre_mm: np.ndarray, down: np.ndarray, head_scale: float) -> CropView:
+    """Return the view that is centred on `centre_mm`, with its y axis nearest to `down`."""
     return CropView(look_at_rotation(centre_mm, down), math.hypot(*centre_mm.tolist()), head_scale)
 
 
 def to_crop(points_mm: np.ndarray, view: CropView) -> np.ndarray:
-    """(N, 3) in the camera's frame -> crop coordinates."""
+    """Return (N, 3) points of the camera's frame in the crop coordinates of `view`."""
     points = points_mm @ view.rotation.T
     points[:, :2] *= view.distance_mm / points[:, 2:]
     points[:, 2] -= view.distance_mm
@@ -55,7 +58,7 @@ def to_crop(points_mm: np.ndarray, view: CropView) -> np.ndarray:
 def unproject(
     points: np.ndarray, rotation: np.ndarray, distance_mm: float, head_scale: float
 ) -> np.ndarray:
-    """The inverse of `to_crop`, given the fields of a `CropView`."""
+    """Return the inverse of `to_crop`, given the fields of a `CropView`."""
     points_mm = np.empty((len(points), 3))
     for n in range(len(points)):
         z = distance_mm + points[n, 2] * head_scale
@@ -68,8 +71,8 @@ def unproject(
 
 @compiled
 def pose_from_axes(right: np.ndarray, down: np.ndarray, origin_mm: np.ndarray) -> np.ndarray:
-    """The rigid 4x4 nearest to two rough axes, trusting each alike."""
-    # Their sum and difference are square to each other, and lie at 45 degrees to both.
+    """Return the rigid (4, 4) transform nearest to two rough axes, trusting each alike."""
+    # Their sum and difference are perpendicular, and lie at 45 degrees to both.
     right, down = right / np.sqrt((right**2).sum() + 1e-12), down / np.sqrt((down**2).sum() + 1e-12)
     forward, difference, between = look_at_rotation(right + down + 1e-9, right - down)
     pose = np.zeros((4, 4))

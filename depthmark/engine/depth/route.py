@@ -18,6 +18,7 @@ _COVERED_BY_MM = 12.0
 
 class DepthRoute(Route[DepthImage]):
     modality = "depth"
+    lids_measured = (False, False)
     start_limits, keep_limits = (0.999, 4.5), (0.5, 7.0)
 
     def __init__(self, load: Callable[[str], Network], refine: bool) -> None:

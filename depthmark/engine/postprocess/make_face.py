@@ -17,7 +17,7 @@ _SPANS = np.array(list(DISTANCES.values()))
 def make_face(
     face_id: int, measured: Measurement, camera: CameraModel, scheme: Scheme | None
 ) -> Face:
-    points_mm, sigma_mm, visible = measured.points_mm, measured.sigma_mm, measured.visible
+    points_mm, sigma_mm, visible = measured.points_mm, measured.total_sigma_mm, measured.visible
     is_metric, pose = measured.modality != "color", measured.pose
     distances_mm = {}
     if is_metric:
@@ -37,7 +37,7 @@ def make_face(
         points_mm=points_mm.astype(np.float32) if is_metric else None,
         points_px=to_pixels(points_mm, camera.from_depth, camera.K, camera.distortion),
         points_head_mm=in_head_mm if is_metric else None,
-        sigma_mm=np.hypot(sigma_mm, np.float32(measured.range_sigma_mm)) if is_metric else None,
+        sigma_mm=sigma_mm if is_metric else None,
         visible=visible,
         pose=Pose.from_matrix(pose.copy(), assumed=not is_metric),
         blendshapes=blendshapes,

@@ -53,6 +53,7 @@ def fuse(
         can_start_track=by_depth.can_start_track or by_image.can_start_track,
         points_mm=points_mm,
         bias_mm=bias_mm,
+        lids_measured=(True, True),
         expression=by_depth.expression + shares * (by_image.expression - by_depth.expression),
     )
 
@@ -145,7 +146,7 @@ def scale_by_depth(
             return None
     sigma_mm = math.hypot(_SHAPE_SIGMA_MM, scatter_mm, _RANGE_SIGMA_FRACTION * distance_mm)
     points_mm = placed.points_mm - _on_head(offsets_mm, placed)
-    return placed._replace(modality="color_scaled", points_mm=points_mm, range_sigma_mm=sigma_mm)
+    return placed._replace(modality="color_scaled", points_mm=points_mm, bias_sigma_mm=sigma_mm)
 
 
 def _on_head(offsets_mm: np.ndarray, face: Measurement) -> np.ndarray:
