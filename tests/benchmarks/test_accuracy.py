@@ -6,9 +6,9 @@ import pytest
 from helpers import assert_one_line_error, run, run_side_by_side, shared_data
 
 from depthmark import Frame, Pose, Tracker
-from depthmark.benchmarks.accuracy import movement, rendered
-from depthmark.benchmarks.accuracy.clips import score_orbit
-from depthmark.benchmarks.accuracy.subjects import SyntheticSubject
+from depthmark.benchmarks.accuracy.real.clips import score_orbit
+from depthmark.benchmarks.accuracy.rendered import stills, takes
+from depthmark.benchmarks.accuracy.rendered.subjects import SyntheticSubject
 from depthmark.geometry import rigid_transform, rotation_from_angles, square_pinhole
 from depthmark.models.spec import EXPRESSIONS, MOVEMENT_FILE
 from depthmark.synthetic.head_model import load_head_model
@@ -129,22 +129,22 @@ def test_response(measured):
 def test_filmed_heads():
     """Fewer than `evaluate movement` films, for time."""
     people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
-    subjects = [SyntheticSubject(people, number, Tracker) for number in range(movement.PEOPLE // 2)]
-    lips, droop = (movement.score(part, subjects) for part in (movement.lips, movement.droop))
-    stills = movement.stills(subjects[:3])
+    subjects = [SyntheticSubject(people, number, Tracker) for number in range(takes.PEOPLE // 2)]
+    lips, droop = (takes.score(part, subjects) for part in (takes.lips, takes.droop))
+    trust = takes.stills(subjects[:3])
     for mode in ("depth", "fused"):
         for part in ("jaw", "lip"):
             assert lips[f"{mode} {part}_amplitude"]["mean"] >= 0.85
             assert abs(lips[f"{mode} {part}_late_frames"]["most"]) < 0.5
         assert droop[f"{mode} frown_mm"]["mean"] >= 6
         assert abs(droop[f"{mode} frown_other_corner_mm"]["mean"]) < 1.5
-        assert 0.85 <= stills[mode]["within_2.5_sigma"] <= 0.95
+        assert 0.85 <= trust[mode]["within_2.5_sigma"] <= 0.95
 
 
 def test_the_synthetic_set_has_not_changed():
     """It shares the training renderer, so a change there could ease it unnoticed."""
     people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
-    first = list(rendered.renders(people, rendered.SYNTHETIC_SEED, 4))
+    first = list(stills.renders(people, stills.SYNTHETIC_SEED, 4))
     seen = [
         (*r.truth.points_mm[30], r.visible.sum(), 100 * (r.frame.depth > 0).mean()) for r in first
     ]

@@ -20,7 +20,7 @@ from hypothesis import given, settings
 from PIL import Image
 
 from depthmark import DepthmarkError, Tracker, open_source
-from depthmark.benchmarks.accuracy.robustness import seen_from_aside
+from depthmark.benchmarks.accuracy.real.robustness import seen_from_aside
 from depthmark.capture.mirror import unmirror
 from depthmark.capture.sources import frame_maker
 from depthmark.capture.webcam import Webcam

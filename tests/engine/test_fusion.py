@@ -7,7 +7,7 @@ import pytest
 from helpers import DEMO, demo_frame, error_mm, posix_only
 
 from depthmark import Frame, Tracker
-from depthmark.benchmarks.accuracy.robustness import seen_from_aside
+from depthmark.benchmarks.accuracy.real.robustness import seen_from_aside
 from depthmark.models.spec import JAW
 
 TRUTH_MM = DEMO["true_points_mm"]

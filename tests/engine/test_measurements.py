@@ -8,7 +8,7 @@ import pytest
 from helpers import DEMO, demo_frame, error_mm
 
 from depthmark import Frame, Tracker
-from depthmark.benchmarks.accuracy.robustness import turned
+from depthmark.benchmarks.accuracy.real.robustness import turned
 from depthmark.benchmarks.speed.crowds import faceless
 from depthmark.engine.color.route import ColorRoute
 from depthmark.engine.core.route import Route

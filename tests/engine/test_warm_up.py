@@ -11,7 +11,7 @@ from helpers import DEMO, ROOT, demo_frame
 from numba.core.dispatcher import Dispatcher
 
 from depthmark import Frame, Tracker
-from depthmark.benchmarks.accuracy.robustness import seen_from_aside
+from depthmark.benchmarks.accuracy.real.robustness import seen_from_aside
 from depthmark.streaming.wire import FrameMessage, decode_frame_message, encode_frame_message
 
 

@@ -7,16 +7,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from depthmark.benchmarks.accuracy import clips, kinect, movement, photos, rendered, scans
 from depthmark.benchmarks.accuracy.common import NewTracker
+from depthmark.benchmarks.accuracy.real import clips, kinect, photos, scans
+from depthmark.benchmarks.accuracy.rendered import stills, takes
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
 from depthmark.models.weight_files import ROUTE_FILES, route_folders
 
 _BENCHMARKS: dict[str, Callable[[Path, NewTracker], dict[str, Any]]] = {
-    "synthetic": rendered.synthetic,
-    "response": rendered.response,
-    "movement": movement.movement,
+    "synthetic": stills.synthetic,
+    "response": stills.response,
+    "movement": takes.movement,
     "kinect": kinect.kinect,
     "clips": clips.clips,
     "300w": photos.landmarks,

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from depthmark.benchmarks.accuracy.common import NewTracker, distances, in_mm, mean
-from depthmark.benchmarks.accuracy.rendered import blendshape_correlations
-from depthmark.benchmarks.accuracy.subjects import SEED, SyntheticSubject
+from depthmark.benchmarks.accuracy.rendered.stills import blendshape_correlations
+from depthmark.benchmarks.accuracy.rendered.subjects import SEED, SyntheticSubject
 from depthmark.face import Face
 from depthmark.geometry import project, rigid_transform
 from depthmark.models.spec import EXPRESSIONS, INNER, NUM_LANDMARKS

@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from depthmark.benchmarks.accuracy.common import NewTracker, distances, in_mm, mean, metric_faces
-from depthmark.benchmarks.accuracy.robustness import lights_off, moved_color_camera, turned_camera
+from depthmark.benchmarks.accuracy.real.robustness import (
+    lights_off,
+    moved_color_camera,
+    turned_camera,
+)
 from depthmark.capture.sources import open_source
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import error_context
