@@ -5,6 +5,7 @@ The engine hands them what they want without waiting, so none of them can slow i
 
 import ctypes
 import logging
+import struct
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ import psutil
 import zmq
 
 from depthmark.config import Settings
-from depthmark.errors import DepthmarkError, requires_extra
+from depthmark.errors import requires_extra
 from depthmark.models.weight_files import route_folders
 from depthmark.runtime.supervisor import Worker, WorkerState
 from depthmark.runtime.writers import open_outputs, run_metadata
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 _POLL_MS = 100
 _PATIENCE_S = 120.0  # a slow disk is no hang
 _QUEUED_RESULTS, _FLUSH_MS = 20_000, 1500
+_MONOTONIC_S = struct.Struct("d")  # Each result says when it was sent, as it may wait in a queue.
 _VIEW_HZ = 15
 _OVERLAY_AHEAD = 30  # frames that may wait to be drawn
 
@@ -56,7 +58,7 @@ class SinkSender:
         sink.sent_frames = sink.frames  # any that were on their way went with the last engine
 
     def offer(self, published: bytes, frame_message: wire.FrameMessage) -> None:
-        sink, parts = self._sink, [published]
+        sink, parts = self._sink, [published, _MONOTONIC_S.pack(time.monotonic())]
         is_due = sink.sent_frames < sink.wanted_frames
         if is_due and sink.wanted_source in (0, _checksum(frame_message.frame.source)):
             sink.sent_frames += 1
@@ -68,7 +70,7 @@ class SinkSender:
 
 
 def _received(state: SinkState, before_waiting: Callable[[], None] = lambda: None) -> Iterator[Any]:
-    """Each result with its sequence number and perhaps its frame, until the engine has ended."""
+    """Yield each result, its sequence number, its frame or None, and when the engine sent it."""
     with closing(Server(None)) as server:
         options: dict[int, int] = {zmq.MAXMSGSIZE: 2 * wire.MAX_FRAME_BYTES}
         socket = server.bind(zmq.PULL, state.endpoint.decode() or "tcp://127.0.0.1:*", options)
@@ -78,11 +80,11 @@ def _received(state: SinkState, before_waiting: Callable[[], None] = lambda: Non
         while state.heartbeat(_PATIENCE_S) or socket.poll(_POLL_MS):
             before_waiting()
             if socket.poll(_POLL_MS):
-                published, *parts = socket.recv_multipart()
                 try:
+                    published, sent, *parts = socket.recv_multipart()
                     frame = wire.decode_frame_message(parts).frame if parts else None
-                    message = *wire.decode_result(published), frame
-                except DepthmarkError:
+                    message = *wire.decode_result(published), frame, *_MONOTONIC_S.unpack(sent)
+                except (ValueError, struct.error):
                     continue  # it is not the engine's
                 state.frames += bool(frame)
                 yield message
@@ -91,7 +93,7 @@ def _received(state: SinkState, before_waiting: Callable[[], None] = lambda: Non
 def run_outputs(state: SinkState, settings: Settings) -> None:
     expected, state.wants_results = 0, True
     with open_outputs(settings, run_metadata(settings)) as write:
-        for result, sequence, _ in _received(state):
+        for result, sequence, *_ in _received(state):
             if sequence > expected:
                 log.warning("the outputs lack %d results", sequence - expected)
             expected = sequence + 1
@@ -111,7 +113,7 @@ def run_overlay(state: SinkState, settings: Settings) -> None:
     assert settings.overlay is not None
     _lower_priority()
     with closing(Overlay(settings.overlay)) as overlay:
-        for result, _, frame in _received(state, ask):
+        for result, _, frame, _ in _received(state, ask):
             overlay.show(frame, result)
 
 
@@ -128,7 +130,7 @@ def run_viewer(state: SinkState, settings: Settings) -> None:
     landmarker, shown_at_s = route_folders(settings.weights)["depth"] / "landmarker.onnx", 0.0
     with closing(Page(settings.view_port, landmarker)) as page:
         echo(f"the viewer is at {page.url}")
-        for result, _, frame in _received(state, ask):
+        for result, _, frame, _ in _received(state, ask):
             face = page.note(result)
             if frame:
                 shown_at_s = time.monotonic()

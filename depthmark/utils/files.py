@@ -26,6 +26,11 @@ def write_all(contents: dict[Path, bytes], overwrite: bool) -> None:
         path.write_bytes(content)
 
 
+def events_path(results: Path) -> Path:
+    """Return the file that holds the events of a file of results: take.events.csv for take.npz."""
+    return results.with_suffix(".events.csv")
+
+
 def print_figures(figures: dict[str, Any]) -> None:
     print(figures_json(figures).decode(), end="")
 
