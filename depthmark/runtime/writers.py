@@ -54,7 +54,7 @@ def open_outputs(settings: Settings, about: RunMetadata, or_print: bool = False)
     with ExitStack() as stack:
         senders = [open_sender(url, about, stack) for url in settings.send]
         if or_print and not (settings.out or senders or settings.overlay):
-            senders.append(JsonLinesFile(sys.stdout.buffer))
+            senders.append(JsonLinesFile(open(sys.stdout.fileno(), "wb", 0, closefd=False)))  # noqa: SIM115
         files: dict[Path, Output] = {}
 
         def close(path: Path) -> None:

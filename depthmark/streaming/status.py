@@ -1,6 +1,6 @@
 """The engine's health, published twice a second."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass
@@ -21,4 +21,4 @@ class Status:
     rejected: int  # malformed, oversized or unusable messages
     disconnects: int  # captures that left, or were cut off for a far oversized message
     sources: dict[str, SourceStatus]
-    about: dict = field(default_factory=dict)  # the fields of an `RunMetadata`
+    about: dict  # the fields of a `RunMetadata`

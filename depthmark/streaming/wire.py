@@ -1,4 +1,4 @@
-"""The bytes on the sockets. docs/wire-format.md is the specification."""
+"""Encodes and decodes the messages on the sockets. docs/wire-format.md is the specification."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from depthmark.errors import DepthmarkError, error_context
 from depthmark.face import Face, Pose, Result
 from depthmark.frame import FIELD_NDIM, IMAGE_FIELDS, Frame
 from depthmark.names import POINT_NAMES
+from depthmark.streaming.fields import FIELDS, Field
 from depthmark.streaming.status import SourceStatus, Status
 
 VERSION = 1
@@ -25,13 +26,6 @@ _MAX_SOURCE_CHARACTERS = 255
 
 _IMAGE_DTYPES = ("|u1", "<u2", "<f4")
 _FRAME_VALUES = (*(name for name in FIELD_NDIM if name not in IMAGE_FIELDS), "source", "start_ns")
-FACE_ARRAYS = {  # for each point
-    "points_mm": ((3,), np.float32),
-    "points_px": ((2,), np.float32),
-    "points_head_mm": ((3,), np.float32),
-    "sigma_mm": ((), np.float32),
-    "visible": ((), np.bool_),
-}
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError)
 
 
@@ -46,7 +40,7 @@ class FrameMessage:
 
 
 def result_map(result: Result) -> dict[str, Any]:
-    """As published, and as written to JSON Lines. Arrays are left for the encoder."""
+    """Return a result as the map that is published and written to JSON Lines, arrays included."""
     faces = [vars(face) | {"pose": vars(face.pose)} for face in result.faces]
     for face in faces:
         if face["names"] is POINT_NAMES:
@@ -68,6 +62,7 @@ def _unpack(payload: bytes | memoryview, limit_bytes: int) -> dict[str, Any]:
 
 
 def _typed(message: dict[str, Any], **kinds: type) -> dict[str, Any]:
+    """Return the named values of a message, after checking the type of each."""
     for name, kind in kinds.items():
         if not isinstance(message[name], (int, float) if kind is float else kind):
             raise DepthmarkError(f"{name} is not {kind.__name__}")
@@ -75,10 +70,12 @@ def _typed(message: dict[str, Any], **kinds: type) -> dict[str, Any]:
 
 
 def encode_result(result: Result, sequence: int) -> bytes:
+    """Return the message for a result. `sequence` counts the results of the run."""
     return RESULT_TOPIC + _pack(result_map(result) | {"sequence": sequence})
 
 
 def decode_result(data: bytes) -> tuple[Result, int]:
+    """Return a message's result and sequence number, or raise `DepthmarkError`."""
     with error_context("a result", *_MALFORMED, description="it is malformed"):
         message = _unpack(data.removeprefix(RESULT_TOPIC), MAX_PUBLISHED_BYTES)
         values = _typed(
@@ -90,30 +87,32 @@ def decode_result(data: bytes) -> tuple[Result, int]:
 
 def _decode_face(face: dict[str, Any]) -> Face:
     names = tuple(map(str, face["names"])) if "names" in face else POINT_NAMES
-    arrays: dict[str, Any] = {
-        name: None
-        if face[name] is None and name.endswith("_mm")
-        else np.array(face[name], dtype).reshape(len(names), *shape)
-        for name, (shape, dtype) in FACE_ARRAYS.items()
+    fields = {
+        field.name: _decode_field(field, face[field.name], len(names))
+        for field in FIELDS
+        if field.required or field.name in face
     }
     matrix = np.array(face["pose"]["matrix"], float).reshape(4, 4)
-    pose = Pose.from_matrix(matrix, assumed=arrays["points_mm"] is None)
-    values = _typed(
-        {"distances_mm": {}} | face,
-        id=int,
-        score=float,
-        route=str,
-        blendshapes=dict,
-        distances_mm=dict,
-    )
-    return Face(**values, **arrays, pose=pose, names=names)
+    pose = Pose.from_matrix(matrix, assumed=fields["points_mm"] is None)
+    return Face(**_typed(face, id=int, score=float, route=str), **fields, pose=pose, names=names)
+
+
+def _decode_field(field: Field, value: Any, point_count: int) -> Any:
+    if field.keys_array:
+        sum(value.values())  # this raises unless it is a map of numbers
+        return value
+    if value is None and field.nullable:
+        return None
+    return np.array(value, field.dtype).reshape(field.shape(point_count))
 
 
 def encode_status(status: Status) -> bytes:
+    """Return the message for a status."""
     return STATUS_TOPIC + _pack({"version": VERSION, **asdict(status)})
 
 
 def decode_status(data: bytes) -> Status:
+    """Return a message's status, or raise `DepthmarkError`."""
     with error_context("a status", *_MALFORMED, description="it is malformed"):
         message = _unpack(data.removeprefix(STATUS_TOPIC), MAX_PUBLISHED_BYTES)
         sources = {
@@ -121,11 +120,15 @@ def decode_status(data: bytes) -> Status:
             for name, source in message["sources"].items()
         }
         kinds = {name: kind for name, kind in Status.__annotations__.items() if name != "sources"}
-        return Status(**_typed({"about": {}} | message, **kinds), sources=sources)
+        return Status(**_typed(message, **kinds), sources=sources)
 
 
 def encode_frame_message(frame_message: FrameMessage) -> list[Any]:
-    """A header, then each image's own buffer."""
+    """Return a frame's parts: a header, then each image's own buffer.
+
+    Raises:
+        DepthmarkError: The images are larger than `MAX_FRAME_BYTES`.
+    """
     frame = frame_message.frame
     images = {
         name: np.ascontiguousarray(image)
@@ -143,6 +146,7 @@ def encode_frame_message(frame_message: FrameMessage) -> list[Any]:
 
 
 def decode_frame_message(parts: Sequence[bytes | memoryview]) -> FrameMessage:
+    """Return the frame in a message's parts without copying it, or raise `DepthmarkError`."""
     with error_context("a frame", *_MALFORMED, IndexError, description="it is malformed"):
         if sum(map(len, parts[1:])) > MAX_FRAME_BYTES:
             raise DepthmarkError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")

@@ -29,11 +29,13 @@ from pythonosc.osc_packet import OscPacket
 
 from depthmark import DepthmarkError, Tracker, __version__, open_source
 from depthmark.geometry import rotation_from_angles
+from depthmark.names import POINT_NAMES
 from depthmark.streaming.outputs.base import RunMetadata
 from depthmark.streaming.outputs.files import open_file
 from depthmark.streaming.outputs.one_face import OneFace
 from depthmark.streaming.outputs.senders import open_sender
 
+ABOUT = RunMetadata(__version__, "hash", {}, POINT_NAMES)
 FRAMES, EMPTY, FLAT = 12, 4, 11  # the clip has one frame with no face, and one without depth
 
 
@@ -206,7 +208,7 @@ def test_an_output_of_one_face_stays_on_it(tracked):
 
 def test_an_npz_opens_after_every_save_as_it_grows(tracked, tmp_path):
     path, result = tmp_path / "a.npz", tracked[1][0]
-    with closing(open_file(path, RunMetadata())) as output:
+    with closing(open_file(path, ABOUT)) as output:
         for first, count in ((0, 1), (1, 256), (256, 1300)):
             for index in range(first, count):
                 output.write(replace(result, frame_index=index))
@@ -286,7 +288,7 @@ def test_a_replay_a_subscriber_and_a_batch_write_what_track_does(
 )
 def test_a_bad_address_names_its_fault(url, words):
     with pytest.raises(DepthmarkError, match=words), ExitStack() as stack:
-        open_sender(url, RunMetadata(), stack)
+        open_sender(url, ABOUT, stack)
 
 
 def test_a_batch_does_not_take_its_own_npz_files_for_input(tmp_path):

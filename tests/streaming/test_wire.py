@@ -26,7 +26,7 @@ FRAME = Frame(
     index=7,
 )
 PARTS = [bytes(part) for part in wire.encode_frame_message(wire.FrameMessage(FRAME, 5, True))]
-STATUS = Status("run", 1, "no face", 2, 3, {"a": SourceStatus("no face", 30.0, 2.0, 0, 4, 5)})
+STATUS = Status("run", 1, "no face", 2, 3, {"a": SourceStatus("no face", 30.0, 2.0, 0, 4, 5)}, {})
 anything = st.recursive(
     st.none()
     | st.booleans()

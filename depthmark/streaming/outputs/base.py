@@ -1,27 +1,43 @@
-"""What every output is, and what it is told before the first result."""
+"""Defines what every output does, and what it is told before the first result."""
 
 from typing import Any, NamedTuple, Protocol
 
 from depthmark.face import Result
-from depthmark.names import POINT_NAMES
 
 
 class RunMetadata(NamedTuple):
-    """Where the results come from. An engine older than 0.3.0 does not say."""
+    """Says where results come from.
 
-    depthmark: str | None = None
-    weights: str | None = None
-    settings: dict[str, Any] | None = None
-    names: tuple[str, ...] = POINT_NAMES
+    Attributes:
+        depthmark: The engine's version.
+        weights: The hash of its weights.
+        settings: The settings that shape its results.
+        names: The names of the points.
 
-    @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "RunMetadata":
-        """From an engine's status, which may have keys that this version does not know."""
-        about = cls(**{name: values[name] for name in cls._fields if name in values})
-        return about._replace(names=tuple(about.names))
+    The first three are None only if a subscriber's engine ended before it sent any status.
+    """
+
+    depthmark: str | None
+    weights: str | None
+    settings: dict[str, Any] | None
+    names: tuple[str, ...]
 
 
 class Output(Protocol):
-    def write(self, result: Result) -> None: ...
+    """A file or another program that takes results."""
 
-    def close(self) -> None: ...
+    def write(self, result: Result) -> None:
+        """Take the next result, or raise `OSError`."""
+
+    def close(self) -> None:
+        """Finish what was written, or raise `OSError`."""
+
+
+class FileOutput(Output, Protocol):
+    """An output that stores results.
+
+    Attributes:
+        saved: How many results the file holds. After an error, it tells the user what is missing.
+    """
+
+    saved: int

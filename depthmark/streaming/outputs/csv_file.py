@@ -1,4 +1,4 @@
-"""CSV that starts with OpenFace 2's columns, in its order and by its conventions."""
+"""Writes a CSV that starts with OpenFace 2's columns, in its order and by its conventions."""
 
 import math
 from functools import lru_cache
@@ -8,16 +8,14 @@ import numpy as np
 import orjson
 
 from depthmark.face import Result
-from depthmark.names import BLENDSHAPES, DISTANCES
-from depthmark.streaming.outputs.table import NO_FACE, Table, point_labels
+from depthmark.streaming.fields import FIRST_BLENDSHAPES
+from depthmark.streaming.outputs.table import ANGLES, NO_FACE, POSITION, Table
+from depthmark.utils.files import append_whole
 from depthmark.utils.text import csv_bytes
-
-_POSE = ("pose_Tx", "pose_Ty", "pose_Tz", "pose_Rx", "pose_Ry", "pose_Rz")
-_IN_THOUSANDTHS = ("pose_deg", "distances_mm", "blendshapes", "points_head_mm", "sigma_mm")
 
 
 def _openface_angles(pose: np.ndarray) -> list[float]:
-    """In radians, with R = Rx @ Ry @ Rz."""
+    """Return the head's angles in radians, with R = Rx @ Ry @ Rz."""
     x, y, z, _ = pose.tolist()
     return [
         math.atan2(-y[2], z[2]),
@@ -27,7 +25,7 @@ def _openface_angles(pose: np.ndarray) -> list[float]:
 
 
 def _cells(decimals: int, *values: np.ndarray | list[float]) -> bytes:
-    """Several times faster than the csv module, and as fast as the tracker needs."""
+    """Format numbers as cells, with NaN as an empty one. The csv module is several times slower."""
     rounded = np.concatenate(values, axis=None, dtype=float).round(decimals)
     text = orjson.dumps(rounded, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].replace(b"null", b"")
     return text if decimals else text.replace(b".0", b"")
@@ -39,34 +37,41 @@ def _text(*cells: str) -> bytes:
 
 
 class CsvFile:
-    def __init__(self, file: BinaryIO, names: tuple[str, ...]) -> None:
-        def for_each_point(*prefixes: str) -> list[str]:
-            return [f"{prefix}_{label}" for prefix in prefixes for label in point_labels(names)]
+    """Writes a row for each face. A column never moves, so new fields are added at the end.
 
+    Args:
+        file: An unbuffered file, which this object closes.
+        names: The names of the points.
+
+    Raises:
+        OSError: The header cannot be written.
+    """
+
+    def __init__(self, file: BinaryIO, names: tuple[str, ...]) -> None:
+        table = Table(names)
+        points, visible = table.point_columns(*"xyXYZ"), table.labels["visible"]
+        measures = [*ANGLES, *table.labels["distances_mm"], *FIRST_BLENDSHAPES]
+        measures += table.point_columns("head_X", "head_Y", "head_Z", "sigma")
         header = [
-            *("frame", "face_id", "timestamp", "confidence", "success", *_POSE),
-            *for_each_point(*"xyXYZ"),
-            *(
-                "source",
-                "route",
-                "timestamp_ns",
-                "pose_assumed",
-                "yaw_deg",
-                "pitch_deg",
-                "roll_deg",
-            ),
-            *(f"{name}_mm" for name in DISTANCES),
-            *BLENDSHAPES,
-            *for_each_point("head_X", "head_Y", "head_Z", "sigma", "visible"),
+            *("frame", "face_id", "timestamp", "confidence", "success"),
+            *(*POSITION, "pose_Rx", "pose_Ry", "pose_Rz"),
+            *points,
+            *("source", "route", "timestamp_ns", "pose_assumed"),
+            *measures,
+            *visible,
         ]
-        self._file, self._table = file, Table(names)
-        file.write(csv_bytes(header, []))
+        self._points, self._measures = table.places(points), table.places(measures)
+        self._file, self._table, self.saved = file, table, 0
+        append_whole(file, csv_bytes(header, []))
 
     def write(self, result: Result) -> None:
-        self._file.write(b"".join(self._line(row, result) for row in self._table.rows(result)))
-        self._file.flush()
+        """Append a result's rows whole, or raise `OSError`."""
+        rows = self._table.rows(result)
+        lines = zip(rows, self._table.values(rows), strict=True)
+        append_whole(self._file, b"".join(self._line(result, *line) for line in lines))
+        self.saved += 1
 
-    def _line(self, row: np.void, result: Result) -> bytes:
+    def _line(self, result: Result, row: np.void, values: np.ndarray) -> bytes:
         has_face = row["face_id"] != NO_FACE
         cells = (
             b"%d" % (result.frame_index + 1),
@@ -75,14 +80,15 @@ class CsvFile:
             b"%d" % int(has_face),
             _cells(3, row["pose"][:3, 3]),
             _cells(5, _openface_angles(row["pose"])),
-            _cells(3, row["points_px"].T, row["points_mm"].T),
+            _cells(3, values[self._points]),
             _text(result.source, str(row["route"])),
             b"%d" % result.timestamp_ns,
             _cells(0, row["pose_assumed"]),
-            _cells(3, *(row[name].T for name in _IN_THOUSANDTHS)),
+            _cells(3, values[self._measures]),
             _cells(0, row["visible"]),
         )
         return b",".join(cells) + b"\r\n"
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()

@@ -1,29 +1,62 @@
-"""Opens a file of results by its suffix, and writes beside it where they came from."""
+"""Holds the table of file formats, and opens a file of results by its suffix."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import orjson
 
-from depthmark.streaming.outputs.base import Output, RunMetadata
+from depthmark.streaming.outputs.base import FileOutput, RunMetadata
 from depthmark.streaming.outputs.csv_file import CsvFile
 from depthmark.streaming.outputs.jsonl_file import JsonLinesFile
 from depthmark.streaming.outputs.npz_file import NpzFile
+from depthmark.utils.files import create_file, replacing
 
-FORMAT = 1  # of the CSV's columns, the .npz's arrays, and the file beside them
+FORMAT = 1  # the version of the files' layout, which a new column or array does not change
 ABOUT_SUFFIX = ".about.json"
 
 
-def open_file(path: Path, about: RunMetadata) -> Output:
-    """Any suffix but .csv and .npz means JSON Lines."""
-    output: Output
-    if path.suffix.lower() == ".npz":
-        output = NpzFile(path.resolve(), about.names)
-    else:
-        file = path.open("wb")
-        output = (
-            CsvFile(file, about.names) if path.suffix.lower() == ".csv" else JsonLinesFile(file)
-        )
-    if path.is_file() and not path.absolute().is_relative_to("/dev"):
-        described = orjson.dumps({"version": FORMAT, **about._asdict()}, option=orjson.OPT_INDENT_2)
-        Path(f"{path}{ABOUT_SUFFIX}").write_bytes(described)
-    return output
+def _open_csv(path: Path, about: RunMetadata) -> FileOutput:
+    file = create_file(path, buffering=0)
+    try:
+        return CsvFile(file, about.names)
+    except OSError:
+        file.close()
+        if _is_stored(path):
+            with suppress(OSError):
+                path.unlink()  # it is empty
+        raise
+
+
+FORMATS: dict[str, Callable[[Path, RunMetadata], FileOutput]] = {
+    ".jsonl": lambda path, about: JsonLinesFile(create_file(path, buffering=0)),
+    ".csv": _open_csv,
+    ".npz": lambda path, about: NpzFile(path, about.names),
+}
+
+
+def open_file(path: Path, about: RunMetadata) -> FileOutput:
+    """Start a private file of results, and write beside it where they come from.
+
+    Args:
+        path: The file or pipe. A suffix that is not in `FORMATS` means JSON Lines.
+        about: The run's metadata.
+
+    Raises:
+        OSError: The file cannot be started. No empty file is left behind.
+        DepthmarkError: The format cannot be written to a pipe.
+    """
+    open_format = FORMATS.get(path.suffix.lower(), FORMATS[".jsonl"])
+    if not _is_stored(path):
+        return open_format(path, about)
+    described = orjson.dumps({"version": FORMAT, **about._asdict()}, option=orjson.OPT_INDENT_2)
+    with replacing(Path(f"{path}{ABOUT_SUFFIX}")) as file:
+        file.write(described)
+        file.flush()  # a full disk shows now, before an earlier output is emptied
+        return open_format(path, about)
+
+
+def _is_stored(path: Path) -> bool:
+    """Return whether the path is or will be an ordinary file, and not a pipe or a stream's name."""
+    is_stream = path.absolute().parent in (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+    return not is_stream and (path.is_file() or not path.exists())

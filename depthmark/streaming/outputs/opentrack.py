@@ -1,7 +1,7 @@
-"""The head's pose for opentrack's "UDP over network" input."""
+"""Sends the head's pose to opentrack's "UDP over network" input."""
 
 import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 
 from depthmark.face import Result
 from depthmark.streaming.outputs.one_face import OneFace
@@ -10,13 +10,19 @@ AXES = ("x", "y", "z", "yaw", "pitch", "roll")
 
 
 class OpentrackSender:
-    """opentrack holds the last pose while no face is seen. It defines no signs, hence `flip`."""
+    """Sends nothing while no face is seen, and opentrack then holds the last pose.
 
-    def __init__(self, send: Callable[[bytes], None], face: OneFace, flip: Collection[str]) -> None:
-        self._send, self._face = send, face
-        self._signs = [-1 if axis in flip else 1 for axis in AXES]
+    Args:
+        send: Sends one UDP packet.
+        face: Chooses the face to follow.
+        signs: 1, or -1 to reverse it, for each of `AXES`.
+    """
+
+    def __init__(self, send: Callable[[bytes], None], face: OneFace, signs: Sequence[int]) -> None:
+        self._send, self._face, self._signs = send, face, signs
 
     def write(self, result: Result) -> None:
+        """Send the followed face's pose, in centimetres and degrees."""
         if face := self._face.pick(result):
             pose = face.pose
             cm_and_deg = (*pose.position_mm / 10, pose.yaw_deg, pose.pitch_deg, pose.roll_deg)
@@ -24,4 +30,4 @@ class OpentrackSender:
             self._send(struct.pack("=6d", *signed))
 
     def close(self) -> None:
-        pass
+        """Do nothing, since the socket belongs to the caller."""
