@@ -1,4 +1,7 @@
-"""What the tracker reports. Left and right are the subject's own."""
+"""Defines what the tracker reports. Left and right are the subject's own.
+
+`streaming/fields.py` declares how each of a face's fields is sent and stored.
+"""
 
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -11,43 +14,87 @@ from depthmark.names import GROUPS, POINT_NAMES
 
 @dataclass(eq=False)
 class Pose:
-    """The head's frame is fixed to the skull, with its origin between the outer eye corners.
+    """Where the head is, and which way it is turned.
 
-    Its axes equal the camera's when the head is upright and looks back along the optical axis.
-    R = Ry(yaw) @ Rx(pitch) @ Rz(roll).
+    The head's frame is fixed to the skull, with its origin between the outer eye corners. Its axes
+    equal the camera's when the head is upright and looks back along the optical axis.
+
+    Attributes:
+        matrix: The (4, 4) transform from the head's frame to the camera's, in millimetres.
+        position_mm: The (3,) origin of the head in the camera's frame.
+        yaw_deg: The first angle of R = Ry(yaw) @ Rx(pitch) @ Rz(roll).
+        pitch_deg: The second angle.
+        roll_deg: The third angle.
+        assumed: True without depth, where the position rests on an assumed size of the head.
     """
 
-    matrix: np.ndarray  # (4, 4), head to camera, mm
-    position_mm: np.ndarray  # (3,)
+    matrix: np.ndarray
+    position_mm: np.ndarray
     yaw_deg: float
     pitch_deg: float
     roll_deg: float
-    assumed: bool = False  # without depth, the position assumes the head's size
+    assumed: bool = False
 
     @classmethod
     def from_matrix(cls, matrix: np.ndarray, assumed: bool = False) -> "Pose":
+        """Return the pose for a (4, 4) transform from the head's frame to the camera's."""
         return cls(matrix, matrix[:3, 3].copy(), *angles_from_rotation(matrix), assumed)
 
 
 @dataclass(eq=False)
 class Face:
-    """Points are in the order of `names`. Without depth, those in mm and their sigma are None."""
+    """One face in one frame.
 
-    id: int  # stable while the face is tracked, and never reused in a run
-    score: float  # 0 to 1
-    route: str  # "depth", "color" or "fused"
-    points_mm: np.ndarray | None  # (68, 3), from the depth camera: x right, y down, z forward
-    points_px: np.ndarray  # (68, 2), in the colour image if there is one, else the depth image
-    points_head_mm: np.ndarray | None  # (68, 3), in the head's frame
-    sigma_mm: np.ndarray | None  # (68,), the standard deviation along each axis
-    visible: np.ndarray  # (68,) bool
+    The camera's frame is the depth camera's, with x right, y down and z forward. Nothing is
+    invented: whatever is in millimetres is None without depth, and the eyes are None without an
+    image. The right eye comes first, and the row of a shut or hidden eye is NaN.
+
+    Attributes:
+        id: A number that stays while the face is tracked, and is never reused in a run.
+        score: The confidence, from 0 to 1.
+        route: What measured the face: "depth", "color" or "fused".
+        points_mm: The (68, 3) landmarks in the camera's frame.
+        points_px: The (68, 2) landmarks in the colour image, or else in the depth image.
+        points_head_mm: The (68, 3) landmarks in the head's frame.
+        sigma_mm: The (68,) standard deviation of each landmark along each axis.
+        visible: The (68,) booleans that say which landmarks the camera sees.
+        pose: The head's position and rotation.
+        blendshapes: The weight for each ARKit name whose points are in sight.
+        distances_mm: The length of each named distance whose points are in sight.
+        names: The points' names in order: iBUG's 68, or the scheme of fine-tuned weights.
+        iris_px: The (2, 2) centres of the irises, in the same image as `points_px`.
+        iris_mm: The (2, 3) centres of the irises in the camera's frame.
+        gaze: The (3,) unit vector along which the person looks, in the camera's frame.
+        gaze_by_eye: The (2, 3) unit vectors along which each eye looks.
+        action_units: The intensity from 0 to 5 of each action unit in sight, such as "AU12".
+        mesh_coefficients: The numbers from which the mesh is built, or None without depth.
+    """
+
+    id: int
+    score: float
+    route: str
+    points_mm: np.ndarray | None
+    points_px: np.ndarray
+    points_head_mm: np.ndarray | None
+    sigma_mm: np.ndarray | None
+    visible: np.ndarray
     pose: Pose
-    blendshapes: dict[str, float]  # ARKit name to weight, for those whose points are in sight
-    distances_mm: dict[str, float] = field(default_factory=dict)  # likewise, and only with depth
-    names: tuple[str, ...] = POINT_NAMES  # iBUG's 68, or the scheme of fine-tuned weights
+    blendshapes: dict[str, float]
+    distances_mm: dict[str, float] = field(default_factory=dict)
+    names: tuple[str, ...] = POINT_NAMES
+    iris_px: np.ndarray | None = None
+    iris_mm: np.ndarray | None = None
+    gaze: np.ndarray | None = None
+    gaze_by_eye: np.ndarray | None = None
+    action_units: dict[str, float] = field(default_factory=dict)
+    mesh_coefficients: np.ndarray | None = None
 
     def index(self, name: str) -> int | slice:
-        """Where a point or a group is in each of the arrays."""
+        """Return where a named point or group is in each of the points' arrays.
+
+        Raises:
+            KeyError: No point or group has that name.
+        """
         if name in self.names:
             return self.names.index(name)
         groups = GROUPS if self.names == POINT_NAMES else {}
@@ -58,18 +105,27 @@ class Face:
         return groups[name]
 
     def __getitem__(self, name: str) -> np.ndarray | None:
-        """A point's (3,) or a group's (N, 3) of `points_mm`."""
+        """Return a point's (3,) or a group's (N, 3) of `points_mm`, or None without depth."""
         index = self.index(name)
         return None if self.points_mm is None else self.points_mm[index]
 
 
 @dataclass(eq=False)
 class Result:
-    """One for every processed frame. A dropped frame shows as a gap in `frame_index`."""
+    """The faces in one processed frame.
+
+    Attributes:
+        run_id: A text that is the same for a whole run, restarts included.
+        source: The name of the camera or the file.
+        frame_index: The frame's number. A dropped frame shows as a gap.
+        timestamp_ns: The time of capture: Unix time when live, and the recorded time in a file.
+        time_s: The time since the source's first frame.
+        faces: The faces, in the order of their ids.
+    """
 
     run_id: str
     source: str
     frame_index: int
-    timestamp_ns: int  # of capture: Unix time when live, else the recorded time
-    time_s: float  # since the source's first frame
+    timestamp_ns: int
+    time_s: float
     faces: list[Face]

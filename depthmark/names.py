@@ -61,4 +61,8 @@ BLENDSHAPES = tuple(
     sorted([*_CENTRAL, *(name + side for name in _SIDED for side in ("Left", "Right"))])
 )
 
+# The action units of FACS that are reported, and the intensity from which one counts as present.
+ACTION_UNITS = tuple(f"AU{n:02}" for n in (1, 2, 4, 9, 10, 12, 14, 15, 17, 20, 25, 26, 45))
+ACTION_UNIT_PRESENT = 1.0
+
 MAX_POINTS, MAX_NAME_CHARACTERS = 200, 48  # in a scheme of the user's own

@@ -17,8 +17,9 @@ import psutil
 import pytest
 from hypothesis import strategies as st
 
-from depthmark import Frame
+from depthmark import Face, Frame, Pose, Result, mesh
 from depthmark.defaults import DEMO_CLIP
+from depthmark.geometry import rigid_transform
 
 ROOT = Path(__file__).parent.parent
 DEMO = dict(np.load(DEMO_CLIP))
@@ -193,3 +194,36 @@ def bnt(grid_mm):
 def pts_text(points_px):
     rows = "".join(f"{x + 1:.3f} {y + 1:.3f}\n" for x, y in points_px)
     return f"version: 1\nn_points:  68\n{{\n{rows}}}\n"
+
+
+def whole_face(**changes):
+    """A made-up face with every field, whose left eye is shut. It needs no tracker."""
+    points_mm = np.random.default_rng(0).uniform(-50, 50, (68, 3)).astype(np.float32)
+    gaze, shut = np.float32([0.36, 0.48, -0.8]), np.full(3, np.nan, np.float32)
+    coefficients = np.zeros(mesh.COEFFICIENT_COUNT, np.float32)
+    coefficients[0], coefficients[mesh.TRANSFORM] = mesh.MESH_VERSION, np.eye(3, 4).ravel()
+    coefficients[mesh.IDENTITY.start] = 1.5
+    fields = {
+        "id": 3,
+        "score": 0.75,
+        "route": "fused",
+        "points_mm": points_mm + np.float32([0, 0, 600]),
+        "points_px": points_mm[:, :2] + 200,
+        "points_head_mm": points_mm,
+        "sigma_mm": np.ones(68, np.float32),
+        "visible": np.arange(68) > 3,
+        "pose": Pose.from_matrix(rigid_transform(np.eye(3), np.array([10, 20, 600]))),
+        "blendshapes": {"jawOpen": 0.5, "eyeBlinkLeft": 1.0},
+        "distances_mm": {"mouth_width": 50.0},
+        "iris_px": np.float32([[180, 190], shut[:2]]),
+        "iris_mm": np.float32([[-31, 2, 598], shut]),
+        "gaze": gaze,
+        "gaze_by_eye": np.stack([gaze, shut]),
+        "action_units": {"AU12": 2.5, "AU01": 0.25},
+        "mesh_coefficients": coefficients,
+    }
+    return Face(**fields | changes)
+
+
+def result_with(*faces, index=0):
+    return Result("run", "camera", index, index * 10**9 // 30, index / 30, list(faces))

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from depthmark.names import BLENDSHAPES, DISTANCES, POINT_NAMES
+from depthmark.mesh import COEFFICIENT_COUNT
+from depthmark.names import ACTION_UNITS, BLENDSHAPES, DISTANCES, POINT_NAMES
 
 # Programs may read columns by their position, so these stay first and in this order.
 FIRST_BLENDSHAPES = tuple(
@@ -67,6 +68,12 @@ FIELDS = (
         "distances_mm", ("{}_mm",), (*DISTANCES,), "mm", keys_array="distance_names", required=True
     ),
     Field("blendshapes", ("{}",), _ALL_BLENDSHAPES, keys_array="blendshape_names", required=True),
+    Field("gaze_by_eye", ("gaze_{}_x", "gaze_{}_y", "gaze_{}_z"), ("0", "1")),  # as in OpenFace
+    Field("gaze", ("gaze_{}",), ("x", "y", "z")),
+    Field("iris_px", ("{}_iris_x", "{}_iris_y"), ("right", "left"), "pixels"),
+    Field("iris_mm", ("{}_iris_X", "{}_iris_Y", "{}_iris_Z"), ("right", "left"), "mm"),
+    Field("action_units", ("{}_r",), ACTION_UNITS, keys_array="action_unit_names"),
+    Field("mesh_coefficients", ("mesh_{}",), tuple(map(str, range(COEFFICIENT_COUNT)))),
 )
 
 

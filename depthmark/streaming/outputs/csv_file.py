@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 
 from depthmark.face import Result
+from depthmark.names import ACTION_UNIT_PRESENT, ACTION_UNITS
 from depthmark.streaming.fields import FIRST_BLENDSHAPES
 from depthmark.streaming.outputs.table import ANGLES, NO_FACE, POSITION, Table
 from depthmark.utils.files import append_whole
@@ -22,6 +23,12 @@ def _openface_angles(pose: np.ndarray) -> list[float]:
         math.atan2(x[2], math.hypot(x[0], x[1])),
         math.atan2(-x[1], x[0]),
     ]
+
+
+def _gaze_angles(gaze: np.ndarray) -> list[float]:
+    """Return OpenFace's two angles in radians, which grow to the image's right and downwards."""
+    x, y, z = gaze.tolist()
+    return [math.atan2(x, -z), math.atan2(y, -z)]
 
 
 def _cells(decimals: int, *values: np.ndarray | list[float]) -> bytes:
@@ -59,10 +66,15 @@ class CsvFile:
             *("source", "route", "timestamp_ns", "pose_assumed"),
             *measures,
             *visible,
+            *(*table.labels["gaze_by_eye"], "gaze_angle_x", "gaze_angle_y"),
+            *table.labels["action_units"],
+            *(f"{name}_c" for name in ACTION_UNITS),
         ]
+        others = table.other_labels(header)
+        self._others = table.places(others)
         self._points, self._measures = table.places(points), table.places(measures)
         self._file, self._table, self.saved = file, table, 0
-        append_whole(file, csv_bytes(header, []))
+        append_whole(file, csv_bytes(header + others, []))
 
     def write(self, result: Result) -> None:
         """Append a result's rows whole, or raise `OSError`."""
@@ -73,6 +85,7 @@ class CsvFile:
 
     def _line(self, result: Result, row: np.void, values: np.ndarray) -> bytes:
         has_face = row["face_id"] != NO_FACE
+        intensities = row["action_units"]
         cells = (
             b"%d" % (result.frame_index + 1),
             b"%d" % row["face_id"] if has_face else b"",
@@ -86,6 +99,10 @@ class CsvFile:
             _cells(0, row["pose_assumed"]),
             _cells(3, values[self._measures]),
             _cells(0, row["visible"]),
+            _cells(5, row["gaze_by_eye"], _gaze_angles(row["gaze"])),
+            _cells(3, intensities),
+            _cells(0, np.heaviside(intensities - ACTION_UNIT_PRESENT, 1)),  # NaN stays NaN
+            _cells(5, values[self._others]),
         )
         return b",".join(cells) + b"\r\n"
 

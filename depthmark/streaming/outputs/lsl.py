@@ -20,7 +20,7 @@ _DRAIN_S = 0.5
 _LEFT_OUT = ("points_px", "points_head_mm", "sigma_mm", "visible")  # they would triple a sample
 
 
-def _channels(table: Table) -> list[str]:
+def channel_labels(table: Table) -> list[str]:
     """Return the labels of the channels after `face_id`. New fields come last, so none moves."""
     first = ["confidence", "pose_assumed", *POSITION, *ANGLES, *table.labels["distances_mm"]]
     first += [*FIRST_BLENDSHAPES, *table.point_columns(*"XYZ")]
@@ -43,7 +43,7 @@ class LslSender:
             "Lab Streaming Layer is open to the local network: anyone on it can read %r", name
         )
         self._table, self._face = Table(about.names), face
-        labels = _channels(self._table)
+        labels = channel_labels(self._table)
         self._places = self._table.places(labels)
         info = pylsl.StreamInfo(
             name, "MoCap", 1 + len(labels), pylsl.IRREGULAR_RATE, "float32", f"depthmark-{name}"
