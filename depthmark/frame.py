@@ -1,4 +1,4 @@
-"""One moment from a camera."""
+"""The `Frame`: one moment's images from a camera, with their calibration."""
 
 import math
 from dataclasses import dataclass
@@ -9,16 +9,18 @@ import numpy as np
 from depthmark.errors import DepthmarkError
 
 MAX_SIDE_PX = 4096
-MAX_COLOR_SIDE_PX = 12_000  # a phone takes photos of 8,064 px
-DEFAULT_PERIOD_NS = 33_333_333  # for frames that carry no time
-_MAX_TANGENT = 4.0  # 76 degrees off the axis; no pinhole camera sees more
+MAX_COLOR_SIDE_PX = 12_000  # A phone takes photos that are 8,064 px wide.
+DEFAULT_PERIOD_NS = 33_333_333  # Frames that carry no time are taken to come at 30 Hz.
+_MAX_TANGENT = 4.0  # No pinhole camera sees further than 76 degrees from its axis.
+_LENS_SIZES = (4, 5, 8)
 
-IMAGE_FIELDS = ("depth", "infrared", "color")  # `K` is for the first that a frame has
+IMAGE_FIELDS = ("depth", "infrared", "color")  # `K` is for the first of them that a frame has.
 # The number of dimensions that each measured field has, in one frame.
 FIELD_NDIM = {
     "depth": 2,
     "depth_scale": 0,
     "K": 2,
+    "depth_distortion": 1,
     "color": 3,
     "infrared": 2,
     "timestamp_ns": 0,
@@ -32,22 +34,37 @@ FIELD_NDIM = {
 
 @dataclass(kw_only=True, eq=False)
 class Frame:
-    """Any subset that makes sense. Validated on construction.
+    """The images that a camera took at one moment, with their calibration.
 
-    depth: (H, W), with 0 or NaN for no reading. Kept as uint16, or else as float32.
-    depth_scale: metres per unit of `depth`.
-    K: (3, 3) intrinsics of the depth camera, and of any image that is aligned with it.
-    color: (H, W, 3) RGB uint8, aligned with `depth` unless `color_K` is given.
-    infrared: (H, W) uint8 or uint16, in the depth camera's pixels.
-    color_distortion: Brown-Conrady k1, k2, p1, p2, k3.
-    depth_to_color: (4, 4), in mm.
-    source, index, start_ns: the camera's name, this frame's number, and the first frame's time.
-        The tracker counts for itself where they are missing.
+    A frame needs at least one of `depth`, `color` and `infrared`. It is checked as it is made.
+
+    Attributes:
+        depth: (H, W) distances along the camera's axis, with 0 or NaN for no reading. It is kept
+            as uint16, or else converted to float32.
+        depth_scale: The metres in one unit of `depth`. Depth needs it.
+        K: The (3, 3) intrinsics of the depth camera, and of any image that is aligned with it.
+            Depth needs them.
+        depth_distortion: The lens that goes with `K`, in OpenCV's order: k1, k2, p1, p2, then
+            perhaps k3, then perhaps k4, k5, k6.
+        color: (H, W, 3) RGB as uint8. It is aligned with `depth` unless `color_K` is given.
+        infrared: (H, W) uint8 or uint16, in the depth camera's pixels.
+        timestamp_ns: When the frame was taken. Without it, frames are taken to come at 30 Hz.
+        color_K: The (3, 3) intrinsics of a separate colour camera.
+        color_distortion: That camera's lens, in the same form as `depth_distortion`.
+        depth_to_color: The (4, 4) transform in mm from the depth camera's frame to that camera's.
+        color_timestamp_ns: When the colour image was taken, if not with the depth.
+        source: The camera's name. Each source is tracked by itself.
+        index: The frame's number. Without it, the tracker counts.
+        start_ns: The time that `Result.time_s` counts from. By default it is the first frame's.
+
+    Raises:
+        DepthmarkError: A field has the wrong shape, type or range, or lacks one that it needs.
     """
 
     depth: np.ndarray | None = None
     depth_scale: float | None = None
     K: np.ndarray | None = None
+    depth_distortion: np.ndarray | None = None
     color: np.ndarray | None = None
     infrared: np.ndarray | None = None
     timestamp_ns: int | None = None
@@ -72,12 +89,17 @@ class Frame:
         if self.depth is None and self.K is not None:
             is_for_an_image = self.infrared is not None or self.color_K is None
             self.K = _intrinsics("K", self.K, self.first_image.shape if is_for_an_image else (1, 1))
+        if self.depth_distortion is not None:
+            if self.K is None:
+                raise DepthmarkError("depth_distortion needs the intrinsics K")
+            self.depth_distortion = _distortion("depth_distortion", self.depth_distortion)
         for name in ("timestamp_ns", "color_timestamp_ns", "index", "start_ns"):
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, _whole_number(name, value))
 
     @property
     def first_image(self) -> np.ndarray:
+        """The depth, or else the infrared image, or else the colour image."""
         return next(image for name in IMAGE_FIELDS if (image := getattr(self, name)) is not None)
 
     def _check_depth(self) -> None:
@@ -101,7 +123,7 @@ class Frame:
             return
         self.color_K = _intrinsics("color_K", self.color_K, self.color.shape)
         if self.color_distortion is not None:
-            self.color_distortion = _numbers("color_distortion", self.color_distortion, (5,))
+            self.color_distortion = _distortion("color_distortion", self.color_distortion)
         if self.depth_to_color is not None:
             self.depth_to_color = _numbers("depth_to_color", self.depth_to_color, (4, 4))
             if self.depth_to_color[3].tolist() != [0, 0, 0, 1]:
@@ -130,16 +152,25 @@ def _image(
     return image
 
 
-def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _numbers(name: str, value: Any, shape: tuple[int, ...] | None) -> np.ndarray:
     try:
         numbers = np.array(value, float, order="C")
     except (TypeError, ValueError, OverflowError):
         raise DepthmarkError(f"{name} must be made of numbers") from None
-    if numbers.shape != shape:
+    if shape not in (None, numbers.shape):
         raise DepthmarkError(f"{name} must have the shape {shape}, not {numbers.shape}")
     if not all(map(math.isfinite, numbers.ravel().tolist())):
         raise DepthmarkError(f"{name} must be finite")
     return numbers
+
+
+def _distortion(name: str, value: Any) -> np.ndarray:
+    coefficients = _numbers(name, value, None).squeeze()  # OpenCV returns them as a row.
+    if coefficients.ndim != 1 or len(coefficients) not in _LENS_SIZES:
+        raise DepthmarkError(
+            f"{name} must be 4, 5 or 8 numbers in OpenCV's order, not the shape {np.shape(value)}"
+        )
+    return coefficients
 
 
 def _intrinsics(name: str, value: Any, image_shape: tuple[int, ...]) -> np.ndarray:
@@ -150,7 +181,7 @@ def _intrinsics(name: str, value: Any, image_shape: tuple[int, ...]) -> np.ndarr
     height, width = image_shape[:2]
     if max(cx, width - cx) > _MAX_TANGENT * fx or max(cy, height - cy) > _MAX_TANGENT * fy:
         raise DepthmarkError(
-            f"{name} must be in pixels of the {width}x{height} image: {K.tolist()}"
+            f"the intrinsics {name} must be in pixels of the {width}x{height} image: {K.tolist()}"
         )
     return K
 

@@ -22,8 +22,10 @@ def unmirror(frame: Frame) -> Frame:
         if image is not None and (K := getattr(frame, name)) is not None:
             changes[name] = K.copy()
             changes[name][0, 2] = image.shape[1] - 1 - K[0, 2]
-    if frame.color_distortion is not None:
-        changes["color_distortion"] = frame.color_distortion * (1, 1, 1, -1, 1)
+    for name in ("depth_distortion", "color_distortion"):
+        if (distortion := getattr(frame, name)) is not None:
+            changes[name] = distortion.copy()
+            changes[name][3] *= -1  # Only p2 depends on the direction of x.
     if frame.depth_to_color is not None:
         changes["depth_to_color"] = _FLIP_X @ frame.depth_to_color @ _FLIP_X
     return replace(frame, **changes)

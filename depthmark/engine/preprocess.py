@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depthmark.engine.color.crop import assumed_intrinsics, color_camera_model
-from depthmark.engine.core.camera_model import CameraModel
+from depthmark.engine.color.crop import assumed_intrinsics, color_camera_model, depth_camera_model
+from depthmark.engine.core.camera_model import CameraModel, undistort_depth
 from depthmark.engine.core.types import CameraImage, DepthImage, SensorData
 from depthmark.errors import DepthmarkError
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
@@ -78,7 +78,8 @@ class Preprocessor:
             )
             if check_unit(frame.depth, frame.depth_scale, has_image):
                 self._checked_scale = frame.depth_scale
-        return DepthImage(frame.depth, frame.depth_scale * 1000, frame.K)
+        readings, K = undistort_depth(frame.depth, frame.K, frame.depth_distortion)
+        return DepthImage(readings, frame.depth_scale * 1000, K)
 
     def _intrinsics(self, frame: Frame) -> np.ndarray:
         """The frame's own, or else those of the last frame of its size, or else assumed ones."""
@@ -106,7 +107,7 @@ class Preprocessor:
             or (frame.color_K is None and frame.color.shape[:2] == frame.infrared.shape)
             or (frame.color_K is not None and frame.K is not None)
         ):  # otherwise nothing says where its pixels lie in the colour image
-            images.append(CameraImage(frame.infrared, CameraModel(K)))
+            images.append(CameraImage(frame.infrared, depth_camera_model(frame, K)))
         return images
 
 

@@ -16,6 +16,7 @@ from depthmark.streaming.fields import FIELDS, Field
 from depthmark.streaming.status import SourceStatus, Status
 
 VERSION = 1
+FRAME_VERSION = 2  # An engine of version 1 would ignore `depth_distortion`, so it must refuse it.
 RESULT_TOPIC = b"result "
 STATUS_TOPIC = b"status "
 
@@ -52,12 +53,14 @@ def _pack(message: dict[str, Any]) -> bytes:
     return msgpack.packb(message, default=np.ndarray.tolist, unicode_errors="replace")
 
 
-def _unpack(payload: bytes | memoryview, limit_bytes: int) -> dict[str, Any]:
+def _unpack(
+    payload: bytes | memoryview, limit_bytes: int, version: int = VERSION
+) -> dict[str, Any]:
     if len(payload) > limit_bytes:
         raise DepthmarkError(f"it has {len(payload)} bytes, and the limit is {limit_bytes}")
     message = msgpack.unpackb(payload)
-    if message["version"] != VERSION:
-        raise DepthmarkError(f"it has version {message['version']!r:.20}, and we read {VERSION}")
+    if message["version"] != version:
+        raise DepthmarkError(f"it has version {message['version']!r:.20}, and we read {version}")
     return message
 
 
@@ -138,7 +141,7 @@ def encode_frame_message(frame_message: FrameMessage) -> list[Any]:
     if (size_bytes := sum(image.nbytes for image in images.values())) > MAX_FRAME_BYTES:
         raise DepthmarkError(f"a frame has {size_bytes} bytes, and the limit is {MAX_FRAME_BYTES}")
     header = vars(frame_message) | {
-        "version": VERSION,
+        "version": FRAME_VERSION,
         "frame": {name: getattr(frame, name) for name in _FRAME_VALUES},
         "images": [(name, image.dtype.str, image.shape) for name, image in images.items()],
     }
@@ -150,7 +153,7 @@ def decode_frame_message(parts: Sequence[bytes | memoryview]) -> FrameMessage:
     with error_context("a frame", *_MALFORMED, IndexError, description="it is malformed"):
         if sum(map(len, parts[1:])) > MAX_FRAME_BYTES:
             raise DepthmarkError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
-        header = _unpack(parts[0], _MAX_HEADER_BYTES)
+        header = _unpack(parts[0], _MAX_HEADER_BYTES, FRAME_VERSION)
         fields = {name: header["frame"].get(name) for name in _FRAME_VALUES}
         _typed(fields, source=str, index=int, timestamp_ns=int)
         if len(fields["source"]) > _MAX_SOURCE_CHARACTERS:

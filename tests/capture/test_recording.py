@@ -67,7 +67,7 @@ def test_every_field_comes_back_exactly_though_the_layout_changes(tmp_path):
     frames = [
         small_frame(0),
         small_frame(1, source="other/é", start_ns=2**60 + 1),
-        small_frame(2, infrared=None),
+        small_frame(2, infrared=None, depth_distortion=np.arange(8), color_distortion=np.ones(4)),
         small_frame(3, depth=np.full((4, 6), np.nan)),
     ]
     assert vars(record(tmp_path, frames)) == {"saved": 4, "unrecorded": 0}
@@ -83,7 +83,7 @@ def test_format_1_still_opens():
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     record(tmp_path, [small_frame(0)])
-    (tmp_path / "recording.json").write_text('{"depthmark_format": 2}')
+    (tmp_path / "recording.json").write_text('{"depthmark_format": 3}')
     with pytest.raises(DepthmarkError, match="upgrade"):
         open_source(tmp_path)
 

@@ -18,7 +18,7 @@ from depthmark.capture.base import Fields
 from depthmark.errors import DepthmarkError
 from depthmark.frame import FIELD_NDIM, IMAGE_FIELDS, MAX_SIDE_PX
 
-RECORDING_FORMAT = 1
+RECORDING_FORMAT = 2  # Format 1 has no `depth_distortion`, and is otherwise the same.
 
 _MAX_FRAME_BYTES = MAX_SIDE_PX**2 * 8
 _MAX_FORTRAN_BYTES = 2**30
@@ -73,14 +73,18 @@ def _read(path: Path) -> Generator[Fields, None, None]:
 
 
 def _hints_at_depth(name: str) -> bool:
-    return "depth" in name.lower() and name not in ("depthmark_format", "depth_to_color")
+    return "depth" in name.lower() and name not in (
+        "depthmark_format",
+        "depth_to_color",
+        "depth_distortion",
+    )
 
 
 def check_format(version: object) -> None:
-    if version != RECORDING_FORMAT:
+    if version not in range(1, RECORDING_FORMAT + 1):
         raise DepthmarkError(
-            f"it has recording format {version!r}, and this version reads {RECORDING_FORMAT}: "
-            "upgrade depthmark"
+            f"it has recording format {version!r}, and this version reads up to "
+            f"{RECORDING_FORMAT}: upgrade depthmark"
         )
 
 

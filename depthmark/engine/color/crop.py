@@ -8,6 +8,7 @@ from depthmark.engine.core.camera_model import (
     NO_DISTORTION,
     CameraModel,
     distort,
+    lens_coefficients,
     to_pixels,
 )
 from depthmark.engine.core.types import CameraImage
@@ -30,10 +31,16 @@ def assumed_intrinsics(shape: tuple[int, ...]) -> np.ndarray:
     )
 
 
+def depth_camera_model(frame: Frame, K: np.ndarray) -> CameraModel:
+    """Return the depth camera, which also took the infrared image and any aligned colour."""
+    distortion = frame.depth_distortion
+    return CameraModel(K, NO_DISTORTION if distortion is None else distortion)
+
+
 def color_camera_model(frame: Frame, K: np.ndarray) -> CameraModel:
-    """The lens that `Face.points_px` is for. `K` is the depth camera's."""
+    """Return the camera that `Face.points_px` is for. `K` is the depth camera's."""
     if frame.color is None or frame.color_K is None:
-        return CameraModel(K)
+        return depth_camera_model(frame, K)
     return CameraModel(
         frame.color_K,
         NO_DISTORTION if frame.color_distortion is None else frame.color_distortion,
@@ -93,7 +100,7 @@ def _sample(
     """Bilinear, with the border repeated. Only the reading of pixels is not vectorised."""
     (height, width), flat, zero = grey.shape, grey.ravel(), np.float32(0)
     fx, fy, cx, cy = np.array(pinhole).astype(np.float32)
-    k1, k2, p1, p2, k3 = distortion.astype(np.float32)
+    lens = lens_coefficients(distortion.astype(np.float32))
     dx, dy, dz = (rotation[0] * step).astype(np.float32)
     last_x, last_y = np.float32(width - 1.001), np.float32(height - 1.001)
     crop = np.empty((IMAGE_CROP_PX, IMAGE_CROP_PX), np.float32)
@@ -111,7 +118,7 @@ def _sample(
         for i in range(IMAGE_CROP_PX):
             u = np.float32(np.int32(i))
             per_z = np.float32(1) / (z0 + u * dz)
-            x, y = distort((x0 + u * dx) * per_z, (y0 + u * dy) * per_z, k1, k2, p1, p2, k3)
+            x, y = distort((x0 + u * dx) * per_z, (y0 + u * dy) * per_z, lens)
             x, y = x * fx + cx, y * fy + cy
             x, y = x if x > zero else zero, y if y > zero else zero  # a NaN too
             x, y = x if x < last_x else last_x, y if y < last_y else last_y
