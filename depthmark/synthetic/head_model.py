@@ -40,6 +40,12 @@ class HeadModel:
     is_gums: np.ndarray
 
 
+def is_head_model(path: Path) -> bool:
+    """Return whether `path` is one of the places that `load_head_model` reads."""
+    names = ("ict_facekit.npz", _NEUTRAL_MESH, f"FaceXModel/{_NEUTRAL_MESH}")
+    return path.is_file() or any((path / name).exists() for name in names)
+
+
 def load_head_model(path: Path) -> HeadModel:
     """Return the thinned model. `path` is as for `read_ict_facekit`."""
     arrays = read_ict_facekit(path)

@@ -22,41 +22,63 @@ _FINER = 3
 _PAINTED_AT_MM = np.zeros((NUM_LANDMARKS, 3))
 _PAINTED_AT_MM[COMPONENTS["eyebrows"], 1], _PAINTED_AT_MM[COMPONENTS["eyes"], 1] = 4, -1.5
 
-Placements = dict[int, Placement]  # by the seed that says who it is
+Placements = dict[int, Placement]  # The key is the seed that says who the person is.
 
 
 class Camera(NamedTuple):
+    """A simulated depth camera, whose colour image is aligned with its depth."""
+
     K: np.ndarray
     width: int
     height: int
     sensor: Sensor
-    seed: int  # of the sensor's lasting flaws
+    seed: int  # It decides the sensor's lasting flaws.
 
 
 class RenderedFrame(NamedTuple):
+    """A frame, with each person's true points and the clean render that it was made from."""
+
     frame: Frame
     truths: list[GroundTruth]
     canvas: Canvas
 
 
 def expression(**weights: float) -> np.ndarray:
+    """Return the named weights as an array in the order of `EXPRESSIONS`."""
     return np.array([weights.get(name, 0) for name in EXPRESSIONS], np.float32)
 
 
 def light(depth_mm: np.ndarray) -> np.ndarray:
+    """Return each pixel's brightness, from 0.3 to 1, under a lamp near the camera."""
     slope_x, slope_y = (cv2.Sobel(depth_mm, -1, *axis) / 14 for axis in ((1, 0), (0, 1)))
     facing = (1 + 0.25 * slope_x + 0.3 * slope_y) / np.sqrt(1.15 * (1 + slope_x**2 + slope_y**2))
     return 0.3 + 0.7 * facing.clip(0, 1)
 
 
 def _painted(canvas: Canvas, truth: GroundTruth) -> np.ndarray:
-    """Enough of a face that colour trackers follow it."""
+    """Return the canvas's albedo, with brows, lids and lips painted where the skin now has them."""
     points_mm = truth.points_mm + _PAINTED_AT_MM @ truth.rotation.T
-    albedo = _COLOURS[canvas.material].astype(np.uint8)
-    fine = cv2.resize(albedo, None, fx=_FINER, fy=_FINER, interpolation=cv2.INTER_NEAREST)
-    points_px = (project(points_mm, canvas.K) + 0.5) * _FINER - 0.5
-    paint_face(fine, points_px, _FINER * canvas.K[0, 0] / points_mm[:, 2].mean(), _MAKE_UP)
-    return cv2.resize(fine, albedo.shape[1::-1], interpolation=cv2.INTER_AREA)
+    albedo = _COLOURS.astype(np.uint8)[canvas.material]
+    points_px, px_per_mm = project(points_mm, canvas.K), canvas.K[0, 0] / points_mm[:, 2].mean()
+    margin_px = 2 + _MAKE_UP.brow_mm * px_per_mm
+    left, top = corner_px = (points_px.min(axis=0) - margin_px).clip(0).astype(int)
+    right, bottom = (points_px.max(axis=0) + margin_px).clip(0).astype(int)
+    if (face := albedo[top:bottom, left:right]).size:
+        fine = cv2.resize(face, None, fx=_FINER, fy=_FINER, interpolation=cv2.INTER_NEAREST)
+        fine_px = (points_px - corner_px + 0.5) * _FINER - 0.5
+        paint_face(fine, fine_px, _FINER * px_per_mm, _MAKE_UP)
+        face[:] = cv2.resize(fine, face.shape[1::-1], interpolation=cv2.INTER_AREA)
+    return albedo
+
+
+def _shaded(albedo: np.ndarray, canvas: Canvas) -> np.ndarray:
+    # Coarse steps of light keep the demo's file small.
+    return (albedo * (np.round(light(canvas.depth_mm) * 24) / 24)[..., None]).astype(np.uint8)
+
+
+def photograph(canvas: Canvas, truth: GroundTruth) -> np.ndarray:
+    """Return the (H, W, 3) colour image of a canvas that shows one person, painted as a doll."""
+    return _shaded(_painted(canvas, truth), canvas)
 
 
 def render_sequence(
@@ -65,7 +87,14 @@ def render_sequence(
     casts: Iterable[Placements],
     cover: Callable[[Canvas, GroundTruth], None] | None = None,
 ) -> Iterator[RenderedFrame]:
-    """`cover` draws something in front of the last person."""
+    """Yield a frame of depth and colour for each cast.
+
+    Args:
+        people: The renderer of people.
+        camera: The camera that films them.
+        casts: For each frame, where each person is.
+        cover: Draws something in front of the last person.
+    """
     flicker = np.random.default_rng(0)
     for placements in casts:
         canvas, truths = Canvas(camera.K, camera.width, camera.height), []
@@ -81,8 +110,7 @@ def render_sequence(
         depth_mm = simulate_depth(
             canvas, camera.sensor, np.random.default_rng(camera.seed), flicker
         )
-        # Coarse steps of light keep the demo's file small.
-        color = (albedo * (np.round(light(canvas.depth_mm) * 24) / 24)[..., None]).astype(np.uint8)
+        color = _shaded(albedo, canvas)
         yield RenderedFrame(
             Frame(depth=depth_mm, depth_scale=0.001, K=camera.K, color=color), truths, canvas
         )

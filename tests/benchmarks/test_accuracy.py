@@ -129,7 +129,7 @@ def test_response(measured):
 def test_filmed_heads():
     """Fewer than `evaluate movement` films, for time."""
     people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
-    subjects = [SyntheticSubject(people, number, Tracker) for number in range(takes.PEOPLE // 2)]
+    subjects = [SyntheticSubject(people, number, Tracker) for number in range(8)]
     lips, droop = (takes.score(part, subjects) for part in (takes.lips, takes.droop))
     trust = takes.stills(subjects[:3])
     for mode in ("depth", "fused"):

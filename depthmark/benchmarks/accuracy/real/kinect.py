@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from depthmark.benchmarks.accuracy.common import NewTracker, both_stages, distances, find, mean
+from depthmark.benchmarks.accuracy.common import (
+    NewTracker,
+    both_stages,
+    distances,
+    find,
+    mean,
+    spaced,
+)
 from depthmark.capture.readers.png_folder import read_depth_png
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import error_context
@@ -24,19 +31,24 @@ _POINTS = np.array(
 
 
 class Still(NamedTuple):
+    """One labelled frame of the set."""
+
     subject: str
     frame: Frame
     labels_px: np.ndarray
     mm_per_px: float
 
     def offsets_mm(self, face: Face) -> np.ndarray:
+        """Return the (15, 2) offsets of the face's points from the labels, in the image plane."""
         return (face.points_px[_POINTS].mean(axis=1) - self.labels_px) * self.mm_per_px
 
     def error_mm(self, face: Face) -> float:
+        """Return the face's mean distance from the labels."""
         return float(distances(self.offsets_mm(face), np.zeros(2)).mean())
 
 
 def read_stills(folder: Path) -> Iterator[Still]:
+    """Yield the stills that the folder's labels.json lists, or raise `DepthmarkError`."""
     labels = folder / "labels.json"
     with error_context(
         labels, ValueError, KeyError, TypeError, IndexError, description="not the Kinect labels"
@@ -58,22 +70,24 @@ def _score(stills: list[Still], tracker: Tracker) -> dict[str, Any]:
     found = [(s, face) for s in stills if (face := find(tracker, s.frame, s.error_mm)) is not None]
     subjects = np.array([still.subject for still, _ in found])
     offsets_mm = np.array([still.offsets_mm(face) for still, face in found])
-    # The set defines its points a little differently. Learn how from the other people only.
-    errors_mm = [
-        distances(offset_mm, offsets_mm[subjects != subject].mean(axis=0)).mean()
-        for subject, offset_mm in zip(subjects, offsets_mm, strict=True)
-        if (subjects != subject).any()
-    ]
+    errors_mm, sigmas_mm = [], []
+    for (still, face), offset_mm in zip(found, offsets_mm, strict=True):
+        # The set defines its points a little differently. Learn how from the other people only.
+        if (others := subjects != still.subject).any():
+            errors_mm.append(distances(offset_mm, offsets_mm[others].mean(axis=0)))
+            sigmas_mm.append(np.asarray(face.sigma_mm)[_POINTS].mean(axis=1))
     return {
         "frames": len(stills),
         "found": len(found) / max(len(stills), 1),
-        "error_mm": mean(errors_mm),
+        "error_mm": mean(np.ravel(errors_mm)),
         "raw_error_mm": mean([still.error_mm(face) for still, face in found]),
+        "within_2.5_sigma": mean(np.ravel(errors_mm) < 2.5 * np.ravel(sigmas_mm)),
     }
 
 
-def kinect(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
-    stills = list(read_stills(folder))
+def kinect(folder: Path, new_tracker: NewTracker, limit: int | None = None) -> dict[str, Any]:
+    """Return the errors of depth alone, its global stage and fusion, on at most `limit` stills."""
+    stills = spaced(list(read_stills(folder)), limit)
     trackers = both_stages(new_tracker) | {"fused": new_tracker(mode="fused")}
     scores = {stage: _score(stills, tracker) for stage, tracker in trackers.items()}
     return scores.pop("refined") | scores

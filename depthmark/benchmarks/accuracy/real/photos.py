@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from depthmark.benchmarks.accuracy.common import NewTracker, distances, mean, nearest
+from depthmark.benchmarks.accuracy.common import NewTracker, distances, mean, nearest, spaced
 from depthmark.capture.readers.image_file import read_image
 from depthmark.capture.readers.png_folder import visible_entries
 from depthmark.capture.sources import open_source
@@ -37,18 +37,23 @@ _SCENE_FACES_PX = (40, 60, 90, 140)
 
 
 class Photo(NamedTuple):
+    """A photo of one face, with its 68 labelled points."""
+
     color: np.ndarray
     labels_px: np.ndarray
 
     def nme(self, face: Face, points: slice = INNER) -> float:
+        """Return the face's mean error, in percent of the outer eye corners' distance."""
         eyes_px = distances(self.labels_px[36], self.labels_px[45])
         return float(distances(face.points_px, self.labels_px)[points].mean() / eyes_px * 100)
 
     def among(self, faces: list[Face]) -> Face | None:
+        """Return the one of `faces` that is the labelled face, if any is."""
         return nearest(faces, self.nme, _FOUND_WITHIN_NME)
 
 
-def _test_photos(folder: Path) -> dict[str, list[Photo]]:
+def read_test_photos(folder: Path) -> dict[str, list[Photo]]:
+    """Return 300-W's common and challenging test photos."""
     return {
         subset: [
             Photo(read_image(path), labels) for path, labels in labelled_photos(folder, subset)
@@ -58,7 +63,7 @@ def _test_photos(folder: Path) -> dict[str, list[Photo]]:
 
 
 def score_photos(photos: list[Photo], tracker: Tracker) -> dict[str, Any]:
-    """Each photo is shown twice: as a still, and again as a tracked frame. Both calls are timed."""
+    """Return the errors and times of each photo, shown as a still and again as a tracked frame."""
     tracker.warm_up()
     rows: dict[str, list[float]] = defaultdict(list)
     for photo in photos:
@@ -75,13 +80,18 @@ def score_photos(photos: list[Photo], tracker: Tracker) -> dict[str, Any]:
     return {"photos": len(photos), "found": found} | {name: mean(v) for name, v in rows.items()}
 
 
-def landmarks(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
+def landmarks(folder: Path, new_tracker: NewTracker, limit: int | None = None) -> dict[str, Any]:
+    """Return the errors on at most `limit` photos of each of 300-W's test sets."""
     tracker = new_tracker(mode="color")
-    return {name: score_photos(photos, tracker) for name, photos in _test_photos(folder).items()}
+    return {
+        name: score_photos(spaced(photos, limit), tracker)
+        for name, photos in read_test_photos(folder).items()
+    }
 
 
 def stages(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
-    subsets = _test_photos(folder)
+    """Return the errors on 300-W with each of the colour route's stages left out."""
+    subsets = read_test_photos(folder)
     return {
         f"without {name}": {
             subset: score_photos(photos, new_tracker(mode="color", without=left_out))
@@ -94,7 +104,7 @@ def stages(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
 def _compose(
     background: np.ndarray, photos: list[Photo], rng: np.random.Generator
 ) -> tuple[np.ndarray, list[tuple[int, np.ndarray]]]:
-    """A scene with each photo somewhere in a cell of its own, and each face's width and labels."""
+    """Return a scene with each photo in a cell of its own, and each face's width and labels."""
     scene, faces = cv2.resize(background, _SCENE_SIZE), []
     cell = np.array(_SCENE_SIZE) // _SCENE_CELLS
     for place, photo in zip(np.ndindex(_SCENE_CELLS), photos, strict=False):
@@ -110,7 +120,7 @@ def _compose(
 
 
 def scenes(faceless: Path, folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
-    """300-W's test faces, eight to a scene, on held-out photos; and those photos alone."""
+    """Return how many of 300-W's faces are found on held-out backgrounds, and the false faces."""
     tracker, rng = new_tracker(mode="color", max_faces=32), np.random.default_rng(_SCENE_SEED)
 
     def faces_in(color: np.ndarray) -> list[Face]:
@@ -118,7 +128,7 @@ def scenes(faceless: Path, folder: Path, new_tracker: NewTracker) -> dict[str, A
         return tracker.process(Frame(color=color)).faces
 
     empty = list(map(read_image, backgrounds(faceless, held_out=True)))
-    photos = [photo for subset in _test_photos(folder).values() for photo in subset]
+    photos = [photo for subset in read_test_photos(folder).values() for photo in subset]
     photos = [photos[number] for number in rng.permutation(len(photos))]
     found: dict[int, list[float]] = defaultdict(list)
     per_scene = int(np.prod(_SCENE_CELLS))
@@ -135,7 +145,7 @@ def scenes(faceless: Path, folder: Path, new_tracker: NewTracker) -> dict[str, A
 
 
 def videos(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
-    """For each: how many frames had each number of faces, and the number of ids."""
+    """Return, for each video, how many frames had each number of faces, and the number of ids."""
     figures = {}
     with error_context(folder):
         paths = visible_entries(folder)

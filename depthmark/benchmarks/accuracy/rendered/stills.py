@@ -15,19 +15,23 @@ from depthmark.benchmarks.accuracy.common import (
     find,
     in_mm,
     mean,
+    slope,
 )
+from depthmark.benchmarks.accuracy.rendered.subjects import MODES
 from depthmark.engine.postprocess.blendshapes import ALL_VISIBLE, to_blendshapes
 from depthmark.engine.tracker import Tracker
 from depthmark.face import Face
 from depthmark.frame import Frame
 from depthmark.geometry import angles_from_rotation, square_pinhole
+from depthmark.names import DISTANCES
 from depthmark.synthetic import scene
 from depthmark.synthetic.canvas import Canvas
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.synthetic.person import GroundTruth, PersonRenderer
 from depthmark.synthetic.sensor_noise import random_sensor, simulate_depth
+from depthmark.synthetic.sequences import photograph
 
-# Far from any training seed. Neither set may ever be eased.
+# These seeds are far from any training seed. Neither set may ever be eased.
 SYNTHETIC_SEED, RESPONSE_SEED = 20270102, 20270103
 SYNTHETIC_FRAMES, RESPONSE_FRAMES = 1000, 400
 _RANGE_MM = (200.0, 1500.0)
@@ -36,6 +40,8 @@ _SPANS = {"eye_corners": (36, 45), "mouth_width": (48, 54), "mouth_opening": (62
 
 
 class Render(NamedTuple):
+    """A rendered still, with its true points, those that are in sight, and its kind of sensor."""
+
     frame: Frame
     truth: GroundTruth
     visible: np.ndarray
@@ -45,9 +51,10 @@ class Render(NamedTuple):
 def renders(
     people: PersonRenderer, seed: int, count: int, for_response: bool = False
 ) -> Iterator[Render]:
-    """Whole frames at each sensor's own resolution, 58 by 58 degrees.
+    """Yield whole frames at each sensor's own resolution, 58 by 58 degrees.
 
     Response leaves out whatever covers the face, since a hidden mouth has no measurable opening.
+    Its frames also have a colour image.
     """
     for number in range(count):
         rng = np.random.default_rng([seed, number])
@@ -69,7 +76,9 @@ def renders(
             visible = canvas.sees(truth.points_mm)
             if visible.sum() >= scene.MIN_VISIBLE_POINTS:
                 break
-        frame = Frame(depth=simulate_depth(canvas, sensor, rng), depth_scale=0.001, K=canvas.K)
+        depth_mm = simulate_depth(canvas, sensor, rng)
+        color = photograph(canvas, truth) if for_response else None
+        frame = Frame(depth=depth_mm, depth_scale=0.001, K=canvas.K, color=color)
         yield Render(frame, truth, visible, sensor.kind)
 
 
@@ -89,12 +98,16 @@ def _groups(render: Render) -> list[str]:
     ]
 
 
-def synthetic(head_model: Path, new_tracker: NewTracker) -> dict[str, Any]:
+def synthetic(
+    head_model: Path, new_tracker: NewTracker, limit: int | None = None
+) -> dict[str, Any]:
+    """Return depth's 3D error on the Synthetic set, or on its first `limit` stills."""
     people = PersonRenderer(load_head_model(head_model))
-    return score_synthetic(renders(people, SYNTHETIC_SEED, SYNTHETIC_FRAMES), new_tracker)
+    return score_synthetic(renders(people, SYNTHETIC_SEED, limit or SYNTHETIC_FRAMES), new_tracker)
 
 
 def score_synthetic(frames: Iterator[Render], new_tracker: NewTracker) -> dict[str, Any]:
+    """Return the share found and the error, for all the frames and for each group of them."""
     trackers = both_stages(new_tracker)
     errors_mm: dict[str, list[float | None]] = defaultdict(list)
     within_sigma, right_visibility = [], []
@@ -122,27 +135,40 @@ def score_synthetic(frames: Iterator[Render], new_tracker: NewTracker) -> dict[s
     }
 
 
-def response(head_model: Path, new_tracker: NewTracker) -> dict[str, Any]:
+def response(head_model: Path, new_tracker: NewTracker, limit: int | None = None) -> dict[str, Any]:
+    """Return the slope of each measured distance against its true value, on `limit` stills.
+
+    The top level is for depth alone, and takes three distances from the points, hidden or not.
+    "reported" has each mode's slope for every key of `distances_mm`, where that is reported.
+    """
     people = PersonRenderer(load_head_model(head_model))
-    return score_response(renders(people, RESPONSE_SEED, RESPONSE_FRAMES, True), new_tracker)
-
-
-def score_response(frames: Iterator[Render], new_tracker: NewTracker) -> dict[str, Any]:
-    tracker = new_tracker()
-    faces = [(_find(tracker, render), render.truth) for render in frames]
-    found = [(face, truth) for face, truth in faces if face is not None]
-    figures: dict[str, Any] = {"frames": len(faces), "found": len(found) / len(faces)}
-    if len(found) < 2:
-        return figures
-    pairs = np.array([(truth.points_mm, face.points_mm) for face, truth in found])
+    trackers, count = {mode: new_tracker(mode=mode) for mode in MODES}, limit or RESPONSE_FRAMES
+    found: dict[str, list[tuple[Face, GroundTruth]]] = {mode: [] for mode in MODES}
+    for render in renders(people, RESPONSE_SEED, count, for_response=True):
+        for mode, tracker in trackers.items():
+            if face := _find(tracker, render):
+                found[mode].append((face, render.truth))
+    figures: dict[str, Any] = {"frames": count, "found": len(found["depth"]) / count}
+    pairs = np.reshape([(t.points_mm, in_mm(f)) for f, t in found["depth"]], (-1, 2, 68, 3))
     for name, (a, b) in _SPANS.items():
-        true_mm, measured_mm = distances(pairs[:, :, a], pairs[:, :, b]).T
-        figures[f"{name}_slope"] = float(np.polyfit(true_mm, measured_mm, 1)[0])
-    return figures | {"blendshape_correlation": blendshape_correlations(found)}
+        figures[f"{name}_slope"] = slope(*distances(pairs[:, :, a], pairs[:, :, b]).T)
+    return figures | {
+        "reported": {mode: _reported_slopes(faces) for mode, faces in found.items()},
+        "blendshape_correlation": blendshape_correlations(found["depth"]),
+    }
+
+
+def _reported_slopes(found: list[tuple[Face, GroundTruth]]) -> dict[str, float | None]:
+    pairs = defaultdict(list)
+    for face, truth in found:
+        for name, measured_mm in face.distances_mm.items():
+            ends_mm = truth.points_mm[np.reshape(DISTANCES[name], (2, 2))].mean(axis=1)
+            pairs[name].append((distances(*ends_mm), measured_mm))
+    return {name: slope(*np.transpose(pairs[name])) for name in DISTANCES if name in pairs}
 
 
 def blendshape_correlations(found: list[tuple[Face, GroundTruth]]) -> dict[str, float]:
-    """Of each weight with the truth, over the faces for which it is reported."""
+    """Return each weight's correlation with the truth, over the faces that report it."""
     pairs = defaultdict(list)
     for face, truth in found:
         true_weights = to_blendshapes(truth.expression, ALL_VISIBLE, has_depth=True)

@@ -3,45 +3,47 @@
 Each runs with default settings, on depth alone and on depth with a doll's colours.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from depthmark.benchmarks.accuracy.common import NewTracker, distances, in_mm, mean
+from depthmark.benchmarks.accuracy.common import NewTracker, angle_deg, distances, in_mm, mean
 from depthmark.benchmarks.accuracy.rendered.stills import blendshape_correlations
-from depthmark.benchmarks.accuracy.rendered.subjects import SEED, SyntheticSubject
+from depthmark.benchmarks.accuracy.rendered.subjects import (
+    MODES,
+    SEED,
+    Figures,
+    SyntheticSubject,
+    score,
+    subjects_of,
+)
 from depthmark.face import Face
 from depthmark.geometry import project, rigid_transform
 from depthmark.models.spec import EXPRESSIONS, INNER, NUM_LANDMARKS
 from depthmark.synthetic import props, scene
 from depthmark.synthetic.canvas import Canvas
 from depthmark.synthetic.expressions import Pull
-from depthmark.synthetic.person import GroundTruth, Placement, load_people
+from depthmark.synthetic.person import GroundTruth, Placement
 from depthmark.synthetic.sequences import RenderedFrame
 
-PEOPLE, _STILLS = 16, 30
+_STILLS = 30
 _FPS, _LIP_HZ, _LIP_MM, _DROOP_MM = 30, 6, 10.0, 8.0
 _HELD_FRAMES = 12
 _LOWER_LIP, _CORNERS = 57, {"Right": 48, "Left": 54}
 _SIDED = ("mouthSmile", "mouthFrown", "browOuterUp", "browDown", "eyeBlink")
-_MODES = ("depth", "fused")
-
-Figures = Iterator[tuple[str, Any]]
 
 
 def _in_head_mm(faces: list[list[Face]]) -> np.ndarray:
-    """With NaN for a frame that has no metric face."""
+    """Return each frame's points in the head's frame, with NaN for one that has no metric face."""
     found = (each[0].points_head_mm if each else None for each in faces)
     return np.array([np.full((NUM_LANDMARKS, 3), np.nan) if p is None else p for p in found])
 
 
 def lips(subject: SyntheticSubject) -> Figures:
-    """The lower lip moves up and down, with the jaw or alone, while the head turns."""
+    """Yield how a fast lower lip is followed, moved by the jaw or alone, on a turning head."""
     times_s = np.arange(2 * _FPS) / _FPS
     phases, yaws_deg = 2 * np.pi * _LIP_HZ * times_s, 25 * np.sin(np.pi * times_s)
     moves = {"jaw": ["jawOpen"], "lip": ["mouthLowerDownLeft", "mouthLowerDownRight"]}
@@ -53,7 +55,7 @@ def lips(subject: SyntheticSubject) -> Figures:
                 for phase, yaw_deg in zip(phases, yaws_deg, strict=True)
             ]
         )
-        for mode in _MODES:
+        for mode in MODES:
             measured_mm = _in_head_mm(subject.tracked(shots, mode))[:, _LOWER_LIP, 1]
             wave = -4 * np.mean((measured_mm - measured_mm.mean()) * np.exp(-1j * phases))
             yield f"{mode} {name}_amplitude", abs(wave) / _LIP_MM
@@ -63,15 +65,15 @@ def lips(subject: SyntheticSubject) -> Figures:
 def _held(
     subject: SyntheticSubject, changed: Placement
 ) -> Iterator[tuple[str, list[list[Face]], list[list[Face]]]]:
-    """For each mode, the faces at rest, and those after the change, once each has settled."""
+    """Yield each mode's faces at rest, and those after the change, once each has settled."""
     shots = subject.alone([subject.placed()] * _HELD_FRAMES + [changed] * _HELD_FRAMES)
-    for mode in _MODES:
+    for mode in MODES:
         faces = subject.tracked(shots, mode)
         yield mode, faces[_HELD_FRAMES // 2 : _HELD_FRAMES], faces[-_HELD_FRAMES // 2 :]
 
 
 def droop(subject: SyntheticSubject) -> Figures:
-    """One corner of the mouth sinks: by the model's frown, and pulled straight down."""
+    """Yield how far one mouth corner is seen to sink, in a frown and when pulled straight down."""
     side, other = list(_CORNERS)[:: 1 - 2 * (subject.number % 2)]
     shape = f"mouthFrown{side}"
     frown = subject.placed(**{shape: subject.weight_for(shape, _CORNERS[side], _DROOP_MM)})
@@ -84,6 +86,7 @@ def droop(subject: SyntheticSubject) -> Figures:
 
 
 def sides(subject: SyntheticSubject) -> Figures:
+    """Yield how much each side's blendshape changes when only one side moves."""
     side, other = list(_CORNERS)[:: 1 - 2 * (subject.number % 2)]
     for shape in _SIDED:
         for mode, before, after in _held(subject, subject.placed(**{shape + side: 1})):
@@ -96,13 +99,12 @@ def sides(subject: SyntheticSubject) -> Figures:
 
 
 def steady_pose(subject: SyntheticSubject) -> Figures:
-    """How far an expression moves the pose. "rest" is how far noise alone does."""
+    """Yield how far an expression moves the pose. "rest" shows how far noise alone does."""
     smile = {"mouthSmileLeft": 1.0, "mouthSmileRight": 1.0}
     for name, weights in (("rest", {}), ("open", {"jawOpen": 0.7}), ("smile", smile)):
         for mode, *held in _held(subject, subject.placed(**weights)):
             old, new = (np.mean([f[0].pose.matrix for f in each if f], axis=0) for each in held)
-            turn = np.linalg.norm(new[:3, :3] - old[:3, :3]) / 2**0.5
-            yield f"{mode} {name}_deg", np.degrees(turn)
+            yield f"{mode} {name}_deg", angle_deg(old, new)
             yield f"{mode} {name}_mm", np.linalg.norm(new[:3, 3] - old[:3, 3])
 
 
@@ -118,12 +120,12 @@ def _mask(canvas: Canvas, truth: GroundTruth) -> None:
 
 
 def hidden(subject: SyntheticSubject) -> Figures:
-    """Of points 17-67: the hidden ones that are flagged, and those in sight that are not."""
+    """Yield the share of points 17-67 whose `visible` is right, hidden and in sight."""
     for name, cover, yaw_deg in (("hand", _hand, 0), ("mask", _mask, 0), ("profile", None, 80)):
         turning = [subject.placed(yaw) for yaw in np.linspace(0, yaw_deg, _HELD_FRAMES)]
         shots = subject.alone(turning[:1]) + subject.alone(turning, cover=cover)
         seen = shots[-1].canvas.sees(shots[-1].truths[0].points_mm)[INNER]
-        for mode in _MODES:
+        for mode in MODES:
             faces = subject.tracked(shots, mode)[-1]
             yield f"{mode} {name}_found", len(faces)
             for face in faces:
@@ -132,7 +134,7 @@ def hidden(subject: SyntheticSubject) -> Figures:
 
 
 def ids(subject: SyntheticSubject) -> Figures:
-    """Whether each of two people has one id: as they cross, and as one hides the other for 1 s."""
+    """Yield whether two people keep their ids as they cross, and as one is hidden for 1 s."""
     there = np.linspace(-1, 1, 36)
     paths = {"crossing": (there, -there), "hiding": (np.insert(there, 18, [0] * _FPS), np.zeros(1))}
     front = subject.placed()
@@ -145,7 +147,7 @@ def ids(subject: SyntheticSubject) -> Figures:
             for y, x in np.broadcast(210 * near, 260 * far)
         ]
         shots = subject.render_sequence(casts[:1] * 2 + casts + casts[-1:] * 10, width_mm=660)
-        for mode in (*_MODES, "color"):
+        for mode in (*MODES, "color"):
             seen = list(map(_ids_by_person, shots, subject.tracked(shots, mode)))
             owners = {pair for each in seen for pair in each.items()}
             yield f"{mode} {name}_held", seen[1] == seen[-1] and len(owners) == len(seen[1]) == 2
@@ -157,7 +159,7 @@ def _ids_by_person(shot: RenderedFrame, faces: list[Face]) -> dict[int, int]:
 
 
 def stills(subjects: list[SyntheticSubject]) -> dict[str, Any]:
-    """Uncovered, in any pose and expression: how far sigma and each blendshape can be trusted."""
+    """Return how far sigma and each blendshape can be trusted, in any pose and expression."""
     shots = []
     for subject in subjects:
         rng, (_, _, z_mm) = (
@@ -169,7 +171,7 @@ def stills(subjects: list[SyntheticSubject]) -> dict[str, Any]:
         )
         shots += subject.render_sequence([{int(rng.integers(2**31)): each} for each in placements])
     figures = {}
-    for mode in (*_MODES, "color"):
+    for mode in (*MODES, "color"):
         tracker, found = subjects[0].new_tracker(mode=mode), []
         for shot in shots:
             tracker.reset()
@@ -190,25 +192,7 @@ def stills(subjects: list[SyntheticSubject]) -> dict[str, Any]:
 PARTS = (lips, droop, sides, steady_pose, hidden, ids)
 
 
-def score(
-    part: Callable[[SyntheticSubject], Figures], subjects: list[SyntheticSubject]
-) -> dict[str, Any]:
-    """Each figure's mean and range over the people who have it."""
-    values: dict[str, list[float]] = defaultdict(list)
-    for name, value in (figure for subject in subjects for figure in part(subject)):
-        values[name] += [float(value)] * bool(np.isfinite(value))
-    return {
-        name: {"people": len(each), "mean": mean(each), "least": min(each), "most": max(each)}
-        for name, each in sorted(values.items())
-        if each
-    }
-
-
-def movement(head_model: Path, new_tracker: NewTracker) -> dict[str, Any]:
-    subjects = list(
-        map(
-            partial(SyntheticSubject, load_people(head_model), new_tracker=new_tracker),
-            range(PEOPLE),
-        )
-    )
+def movement(head_model: Path, new_tracker: NewTracker, limit: int | None = None) -> dict[str, Any]:
+    """Return the figures of every part, over at most `limit` people."""
+    subjects = subjects_of(head_model, new_tracker, limit)
     return {part.__name__: score(part, subjects) for part in PARTS} | {"stills": stills(subjects)}
