@@ -1,6 +1,7 @@
 """A z-buffer that meshes and simple solids are drawn into."""
 
 from enum import IntEnum
+from functools import cache
 
 import numpy as np
 
@@ -43,6 +44,14 @@ _CAPSULE_SIGN, _CAPSULE_EXTENT = np.sign(_CAPSULE), np.abs(_CAPSULE)
 _CAPSULE_HALF = _CAPSULE_SIGN * (0, 0, 1)
 _OBLIQUE = np.array([0.01, 0.02, 1.0])
 
+
+@cache
+def _grid_triangles(rows: int, columns: int) -> np.ndarray:
+    index = np.arange(rows * columns, dtype=np.int32).reshape(rows, columns)
+    a, b, c, d = index[:-1, :-1], index[:-1, 1:], index[1:, :-1], index[1:, 1:]
+    return np.dstack([a, b, c, b, d, c]).reshape(-1, 3)
+
+
 Vector = np.ndarray | tuple[float, float, float]
 
 
@@ -70,6 +79,11 @@ class Canvas:
         buffers = (self.depth_mm, self.material, self.paint)
         paints = NO_PAINTS if paints is None else paints
         rasterise(*buffers, self.K @ pose[:3], vertices, triangles, materials, paints)
+
+    def sheet(self, pose: np.ndarray, grid: np.ndarray, material: Material) -> None:
+        """Draw the surface through a (rows, columns, 3) grid of points."""
+        vertices = np.ascontiguousarray(grid.reshape(-1, 3), np.float32)
+        self.mesh(pose, vertices, _grid_triangles(*grid.shape[:2]), np.array([material], np.uint8))
 
     def solid(
         self,

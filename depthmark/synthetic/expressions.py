@@ -29,6 +29,17 @@ _VIVID_ONE_SIDED_FRACTION = 0.6
 _FREEHAND = ("mouthFrown", "mouthSmile", "mouthStretch", "browInnerUp", "browOuterUp")
 _FREEHAND_FRACTION = 0.45
 
+# Single actions of one lid, brow or mouth corner, or of the jaw: the shapes that each sets, with
+# their greatest weights.
+_ACTIONS = (
+    {"eyeBlink": 1.0}, {"eyeBlink": 1.0}, {"eyeWide": 1.3}, {"eyeSquint": 1.0, "cheekSquint": 1.0},
+    {"browInnerUp": 1.5, "browOuterUp": 1.3}, {"browInnerUp": 1.5, "browOuterUp": 1.3},
+    {"browInnerUp": 1.8}, {"browOuterUp": 1.3}, {"browDown": 1.5},
+    {"mouthSmile": 1.2}, {"mouthSmile": 1.2, "cheekSquint": 0.7}, {"mouthFrown": 2.6},
+    {"mouthFrown": 2.6}, {"mouthStretch": 1.3}, {"mouthPucker": 1.2}, {"jawOpen": 1.2},
+    {"jawOpen": 1.1, "mouthFunnel": 0.7},
+)  # fmt: skip
+
 
 class Pull(NamedTuple):
     """Draws a shape freehand: the skin around the landmark that it moves most is pulled along."""
@@ -65,3 +76,20 @@ def vivid_expression(rng: np.random.Generator) -> tuple[np.ndarray, tuple[Pull, 
             gains = rng.uniform((-0.3, 1, -0.3), (1.2, 1, 1.2))
             pulls += [Pull(shape, gains, rng.uniform(8, 20)) for shape in shapes]
     return weights, tuple(pulls)
+
+
+def add_action(
+    rng: np.random.Generator, weights: np.ndarray, pulls: tuple[Pull, ...]
+) -> tuple[np.ndarray, tuple[Pull, ...]]:
+    """Return the expression with one lid, brow or mouth corner moved, or sometimes both sides."""
+    action, weights = _ACTIONS[rng.integers(len(_ACTIONS))], weights.copy()
+    sides = [rng.integers(2)] if rng.random() < _VIVID_ONE_SIDED_FRACTION else [0, 1]
+    strength = min(rng.uniform(0.3, 1.2), 1)
+    for name, most in action.items():
+        group = EXPRESSION_GROUPS[name]
+        for shape in {EXPRESSIONS.index(group[side % len(group)]) for side in sides}:
+            weights[shape] = most * strength
+            if name in _FREEHAND and rng.random() < _FREEHAND_FRACTION:
+                gains = rng.uniform((-0.6, 0.7, -0.3), (1.2, 1.1, 1.2))
+                pulls += (Pull(shape, gains, rng.uniform(8, 20)),)
+    return weights, pulls

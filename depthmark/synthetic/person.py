@@ -85,8 +85,7 @@ class PersonRenderer:
         vertices += self.movement_mm(placement)
         landmarks, cheeks = vertices[:NUM_LANDMARKS].astype(float), vertices[self.cheeks]
 
-        scaled = placement.rotation * placement.size
-        pose = rigid_transform(scaled, placement.centre_mm - scaled @ self._average_mm.mean(axis=0))
+        scaled, pose = placement.rotation * placement.size, self.head_pose(placement)
         turn = rotation_from_angles(*rng.normal(0, (22, 12, 8)))
         body = rigid_transform(turn, _NECK_MM - turn @ _NECK_MM)
         bend = (body - np.eye(4)).astype(np.float32)
@@ -112,6 +111,11 @@ class PersonRenderer:
             expression=placement.expression,
             cheeks_mm=cheeks @ scaled.T + pose[:3, 3],
         )
+
+    def head_pose(self, placement: Placement) -> np.ndarray:
+        """Return the 4x4 transform, with scale, from the head model's frame to the camera's."""
+        scaled = placement.rotation * placement.size
+        return rigid_transform(scaled, placement.centre_mm - scaled @ self._average_mm.mean(axis=0))
 
     def movement_mm(self, placement: Placement) -> np.ndarray:
         weights, pulled_mm = placement.expression.copy(), np.float32(0)

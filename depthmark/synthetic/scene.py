@@ -63,10 +63,17 @@ def training_placement(rng: Generator, centre_mm: np.ndarray, size: float) -> Pl
 
 
 def draw_face_scene(
-    canvas: Canvas, people: PersonRenderer, rng: Generator, placement: Placement
+    canvas: Canvas,
+    people: PersonRenderer,
+    rng: Generator,
+    placement: Placement,
+    who: Generator | None = None,
 ) -> list[GroundTruth]:
-    """The placed person comes first."""
-    faces = [people.draw(canvas, rng, placement)]
+    """Draw a person with random surroundings, and return the truth of each face, theirs first.
+
+    `who` decides the person's looks in place of `rng`, to show one person in several scenes.
+    """
+    faces = [people.draw(canvas, who or rng, placement)]
     view = rigid_transform(facing_camera(placement.centre_mm), placement.centre_mm)
     view[:3, :3] *= placement.size
     room_mm = float(np.linalg.norm(placement.centre_mm)) / placement.size - 110

@@ -15,7 +15,7 @@ from depthmark.training.color.scenes import SCENE
 from depthmark.training.color.shape_fit import fit_heads
 from depthmark.training.depth import landmarker_recipe
 from depthmark.training.depth.detector_recipe import detector_recipe
-from depthmark.training.depth.samples import render_tile, render_window
+from depthmark.training.depth.samples import render_pair, render_tile
 from depthmark.training.loop import to_device
 
 
@@ -84,7 +84,7 @@ def test_every_loss_stays_on_its_batch_s_device(egg):
     rng, people = np.random.default_rng(0), load_people(egg)
     faces, greys = [marked_face_crop()] * 4, [np.zeros((9, 9), np.uint8)]
     for recipe, samples in [
-        (landmarker_recipe.landmarker_recipe("stacked"), [render_window(people, rng)[()]] * 2),
+        (landmarker_recipe.landmarker_recipe("stacked"), [render_pair(people, rng)[()]] * 2),
         (detector_recipe(), [render_tile(people, rng)[()]] * 2),
         (recipes.landmarker_recipe(faces, greys), faces),
         (recipes.start_recipe(faces, greys), faces),

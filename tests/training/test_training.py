@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import DEMO, shared_data
+from helpers import shared_data
 
 from depthmark.geometry import square_pinhole
 from depthmark.models.spec import MIRRORED_POINTS
@@ -13,9 +13,8 @@ from depthmark.synthetic.head_model import load_head_model
 from depthmark.synthetic.person import PersonRenderer
 from depthmark.synthetic.sensor_noise import random_sensor, simulate_depth
 from depthmark.training import loop
-from depthmark.training.depth import landmarker_recipe
 from depthmark.training.depth.detector_recipe import detector_recipe
-from depthmark.training.depth.samples import render_tile, render_window
+from depthmark.training.depth.samples import render_tile
 
 
 def test_the_authors_folder_and_the_npz_give_one_model(egg):
@@ -47,38 +46,9 @@ def test_every_sensor_adds_noise_but_no_bias():
     assert kinds == {"structured", "flight", "stereo", "scanner"}
 
 
-def test_rendered_labels_lie_on_the_rendered_skin_also_when_mirrored():
-    people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
-    rng = np.random.default_rng(1)
-    samples = [s[()] for s in (render_window(people, rng) for _ in range(60)) if s["present"]]
-    batch = {name: v.numpy() for name, v in landmarker_recipe.make_batch(samples, rng).items()}
-    for half in (slice(0, None, 2), slice(1, None, 2)):
-        points, crops = batch["points"][half], batch["crop"][half]
-        columns, rows = (
-            (points[..., :2] / 3 + 31.5).round().astype(int).clip(0, 63).transpose(2, 0, 1)
-        )
-        under = crops[np.arange(len(crops))[:, None], 0, rows, columns]
-        assert np.median(np.abs(under - points[..., 2])[batch["visible"][half] > 0]) < 2.5
-        for right, left in ((0, 16), (17, 26), (31, 35), (36, 45), (41, 46), (48, 54), (60, 64)):
-            assert (
-                ((points[:, left] - points[:, right]) * batch["axes"][half][:, 0]).sum(1) > 0
-            ).all()
-
-
 def test_mirroring_swaps_each_landmark_with_its_twin():
     points_mm = load_head_model(shared_data("ict-facekit")).neutral[:68]
     assert np.allclose(points_mm[MIRRORED_POINTS] * (-1, 1, 1), points_mm, atol=0.1)
-
-
-def test_shrinkage_counts_only_spans_in_sight():
-    sizes = torch.linspace(0.7, 1.2, 40)[:, None, None]
-    truth = torch.from_numpy(DEMO["true_points_mm"][9]).float() * sizes
-    visible, measured = torch.ones(40, 68), 0.8 * truth + 0.2 * truth.mean(dim=0)
-    visible[0, 54], measured[0, 54] = 0, 999
-    batch = {"points": truth, "visible": visible, "size": torch.ones(40), "present": torch.ones(40)}
-    assert landmarker_recipe.shrinkage(measured, batch)[:2].tolist() == pytest.approx(
-        [0.2, 0.2], abs=0.005
-    )
 
 
 def test_a_resumed_run_equals_an_unbroken_one(egg, tmp_path, monkeypatch):

@@ -12,28 +12,32 @@ from depthmark.models.spec import DETECTOR_STRIDE_PX
 from depthmark.training.depth.samples import TILE_PX
 from depthmark.training.loop import Batch, Recipe
 
+_INPUT_PX = 64
 _FIRE_WITHIN_CELLS = 0.8
 _SILENT_BEYOND_CELLS = 1.6
-_MISS_WEIGHT = 3.0  # the landmarker throws a false alarm out, but nothing makes up for a miss
+_MISS_WEIGHT = 3.0  # The landmarker rejects a false alarm, but nothing makes up for a miss.
 
 
 def make_batch(samples: list[np.void], rng: Generator) -> Batch:
-    levels, faces = [], np.array([sample["faces"] for sample in samples])
-    for sample, its_faces in zip(samples, faces, strict=True):
-        pitch_mm = sample["pitch_mm"]
+    """Cut one random input from each sample's tiles, and mirror half of them."""
+    tiles = [sample["tiles"][rng.integers(len(sample["tiles"]))] for sample in samples]
+    levels, faces = [], np.array([tile["faces"] for tile in tiles])
+    for tile, its_faces in zip(tiles, faces, strict=True):
+        pitch_mm = tile["pitch_mm"]
         if rng.random() < 0.5:
             pitch_mm = pitch_mm[:, ::-1]
             its_faces[:, 0] = TILE_PX - 1 - its_faces[:, 0]
-        shift_px = rng.integers(DETECTOR_STRIDE_PX, size=2)
-        shifted = np.zeros((TILE_PX, TILE_PX), np.float32)
-        kept = pitch_mm[shift_px[1] :, shift_px[0] :]
-        shifted[: kept.shape[0], : kept.shape[1]] = kept
-        its_faces[:, :2] -= shift_px
-        levels.append(detector_input(shifted, float(sample["focal_px"])))
+        left, top = rng.integers(TILE_PX - _INPUT_PX + 1, size=2)
+        kept = np.ascontiguousarray(pitch_mm[top : top + _INPUT_PX, left : left + _INPUT_PX])
+        its_faces[:, :2] -= (left, top)
+        levels.append(detector_input(kept, float(tile["focal_px"])))
+    # A face whose centre lies outside the input may be found or not.
+    faces[..., 3] *= ((faces[..., :2] > -2) & (faces[..., :2] < _INPUT_PX + 1)).all(axis=-1)
     return {"level": torch.from_numpy(np.array(levels)), "faces": torch.from_numpy(faces)}
 
 
 def losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
+    """Return the loss of either route's detector, and the figures to report."""
     output = network(batch["level"])
     logit, regressed = output[:, 0], output[:, None, 1:]
     x_px, y_px, size, required = batch["faces"][..., None, None].unbind(2)
@@ -41,7 +45,11 @@ def losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     offset_x, offset_y = torch.broadcast_tensors(
         x_px / DETECTOR_STRIDE_PX - cells, y_px / DETECTOR_STRIDE_PX - cells[:, None]
     )
-    distance = torch.hypot(offset_x, offset_y)
+    # No cell lies at the right or bottom edge, so the last one answers for the faces there.
+    beyond_x, beyond_y = (
+        (each / DETECTOR_STRIDE_PX - (len(cells) - 1)).clamp(0, 1) for each in (x_px, y_px)
+    )
+    distance = torch.hypot(offset_x - beyond_x, offset_y - beyond_y)
     fires = (distance < _FIRE_WITHIN_CELLS) & (required > 0)
     near = (distance < _SILENT_BEYOND_CELLS) & (size > 0)
     positive, negative = fires.any(dim=1), ~near.any(dim=1)
@@ -66,4 +74,5 @@ def losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
 
 
 def detector_recipe() -> Recipe:
-    return Recipe(Detector(), make_batch, losses, batch_size=64, learning_rate=4e-3)
+    """Return the depth detector with its batches, losses and learning rate."""
+    return Recipe(Detector(), make_batch, losses, batch_size=128, learning_rate=4e-3)
