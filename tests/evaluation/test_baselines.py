@@ -138,6 +138,6 @@ def test_options_of_another_recipe_are_refused(tmp_path):
         run("evaluate", "lfpw", tmp_path, "--out", tmp_path, "--maps", "range"), "--baseline"
     )
     with pytest.raises(DepthmarkError, match="--maps is not for --baseline gao"):
-        run_baseline("gao", "lfpw", tmp_path, tmp_path, False, {"maps": "range"})
+        run_baseline("gao", "lfpw", tmp_path, tmp_path, False, {"maps": "range"}, HERE)
     with pytest.raises(DepthmarkError, match="runs on bosphorus"):
-        run_baseline("wang", "lfpw", tmp_path, tmp_path, False, {})
+        run_baseline("wang", "lfpw", tmp_path, tmp_path, False, {}, HERE)
