@@ -89,6 +89,19 @@ class Face:
     action_units: dict[str, float] = field(default_factory=dict)
     mesh_coefficients: np.ndarray | None = None
 
+    @property
+    def mesh_mm(self) -> np.ndarray | None:
+        """The mesh's (V, 3) vertices in the camera's frame, or None without depth.
+
+        They are built anew on each reading. `depthmark.MESH_TRIANGLES` joins them.
+        """
+        if self.mesh_coefficients is None:
+            return None
+        from depthmark.mesh import head_mesh_mm  # Only those who read the mesh load its model.
+
+        pose = self.pose.matrix.astype(np.float32)
+        return head_mesh_mm(self.mesh_coefficients) @ pose[:3, :3].T + pose[:3, 3]
+
     def index(self, name: str) -> int | slice:
         """Return where a named point or group is in each of the points' arrays.
 
