@@ -1,6 +1,8 @@
-"""Opens whichever source a name or path stands for."""
+"""Opens whichever source a name or path stands for, and finds the sources in a tree of folders."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -9,28 +11,72 @@ import numpy as np
 from depthmark.capture.base import Fields, FileSource, MakeFrame, Reader, Source
 from depthmark.capture.calibration import read_calibration
 from depthmark.capture.mirror import unmirror
+from depthmark.capture.readers.depth_folder import (
+    depth_sequence_in,
+    intrinsics_files,
+    read_depth_folder,
+)
+from depthmark.capture.readers.depth_image import read_depth_file, read_header, read_npy
+from depthmark.capture.readers.folder_layout import role_of
 from depthmark.capture.readers.image_file import IMAGE_SUFFIXES
 from depthmark.capture.readers.npz import read_npz
-from depthmark.capture.readers.photos import UNREADABLE_SUFFIXES, read_photos
-from depthmark.capture.readers.png_folder import holds_depth, read_png_folder, visible_entries
-from depthmark.capture.readers.video import read_video
+from depthmark.capture.readers.photos import PHOTO_SUFFIXES, photos_among, read_photos
+from depthmark.capture.readers.realsense_snapshot import (
+    read_snapshots,
+    snapshot_of,
+    snapshots_among,
+)
 from depthmark.capture.realsense.file import read_realsense_file
-from depthmark.capture.recording import is_recording, read_recording
+from depthmark.capture.recording import MANIFEST, chunks, is_recording, read_recording
 from depthmark.capture.webcam import Webcam
 from depthmark.defaults import DEMO_CLIP
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import IMAGE_FIELDS, Frame
 from depthmark.geometry import pinhole
+from depthmark.utils.folders import is_unreadable, visible_entries, walk_files
+
+log = logging.getLogger(__name__)
 
 Intrinsics = str | Path | Sequence[float] | None
+# From a folder to the entries that make up one input. There are none if it is of another kind.
+Claim = Callable[[Path], list[Path]]
 
-_VIDEO_SUFFIXES = ".mp4 .m4v .mov .mkv .webm .avi .wmv .mpg .mpeg .mts .ts .3gp .flv .ogv".split()
-_READERS: dict[str, Reader] = {
+
+def _read_video(path: Path, as_depth: bool = False) -> Generator[Fields, None, None]:
+    from depthmark.capture.readers.video import read_video  # Only a video needs FFmpeg loaded.
+
+    return read_video(path, as_depth)
+
+
+def _refuse(path: Path) -> Generator[Fields, None, None]:
+    raise DepthmarkError(f"{path.suffix} files cannot be read: export depth images or a video")
+
+
+def _recording_in(folder: Path) -> list[Path]:
+    if not is_recording(folder):
+        return []
+    parts = [*folder.glob("camera-*"), *chunks(folder), folder / MANIFEST, folder / "source.txt"]
+    return [part for part in parts if part.exists()]
+
+
+_VIDEO_SUFFIXES = "3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv".split()
+FILE_READERS: dict[str, Reader] = {
     ".npz": read_npz,
+    ".npy": read_npy,
+    ".raw": read_snapshots,
     **dict.fromkeys((".bag", ".db3"), read_realsense_file),
-    **dict.fromkeys(_VIDEO_SUFFIXES, read_video),
-    **dict.fromkeys(IMAGE_SUFFIXES + UNREADABLE_SUFFIXES, read_photos),
+    **{f".{suffix}": _read_video for suffix in _VIDEO_SUFFIXES},
+    **dict.fromkeys(PHOTO_SUFFIXES, read_photos),
+    # These hold depth too, so a batch reports them and does not pass them over.
+    **dict.fromkeys((".exr", ".oni", ".r3d", ".rrf", ".svo", ".svo2", ".xef"), _refuse),
 }
+# The first reader that claims anything in a folder reads it.
+FOLDER_READERS: tuple[tuple[Claim, Reader], ...] = (
+    (_recording_in, read_recording),
+    (lambda folder: snapshots_among(visible_entries(folder)), read_snapshots),
+    (depth_sequence_in, read_depth_folder),
+    (lambda folder: photos_among(visible_entries(folder)), read_photos),
+)
 _DEPTH_NEEDS = {
     "K": "the intrinsics K (pass --intrinsics FILE.json or fx,fy,cx,cy)",
     "depth_scale": "depth_scale (pass --depth-scale in metres per unit, 0.001 for mm)",
@@ -45,12 +91,21 @@ def open_source(
     profile: str | None = None,
     mirrored: bool = False,
 ) -> Source:
-    """Frames from "realsense", "realsense:SERIAL", "webcam", "webcam:NUMBER", "demo", or a path.
+    """Open a camera, a file or a folder as a source of frames.
 
-    A path is an .npz, .bag or .db3 file, a video, a photo, a recording's folder, or a folder of
-    depth PNGs or of photos. `depth_scale` (metres per unit) and `intrinsics` (a JSON file, or fx,
-    fy, cx, cy) replace a file's own. `profile` is a camera's mode, such as "848x480@30".
-    `mirrored` flips the frames of a file or a webcam back.
+    Args:
+        source: "realsense", "realsense:SERIAL", "webcam", "webcam:NUMBER", "demo", or the path of
+            a recording, a bag, an .npz, a video, a depth image, a photo, or a folder of images.
+        depth_scale: Metres per unit of depth. It replaces a file's own.
+        intrinsics: A JSON file, or fx, fy, cx, cy. They replace a file's own.
+        profile: A camera's mode, such as "848x480@30".
+        mirrored: Whether to flip the frames of a file or a webcam back.
+
+    Returns:
+        The source. Iterating over a damaged file gives what can be read, and then a DepthmarkError.
+
+    Raises:
+        DepthmarkError: It cannot be opened, is ambiguous, or has depth without calibration.
     """
     if isinstance(source, str) and is_camera("realsense", source):
         from depthmark.capture.realsense.camera import RealSenseCamera
@@ -62,9 +117,10 @@ def open_source(
         return Webcam(source, profile, frame_maker(depth_scale, intrinsics, mirrored))
     path = DEMO_CLIP if source == "demo" else Path(source).expanduser()
     with error_context(path):
-        read = _reader(path)
-        if intrinsics is None and read is read_png_folder:
-            intrinsics = _intrinsics_file(path)
+        read = _reader(path, is_calibrated=depth_scale is not None or intrinsics is not None)
+        if intrinsics is None and read is read_depth_folder:
+            found = intrinsics_files(path)
+            intrinsics = found[0] if len(found) == 1 else None  # Two could be either camera's.
     name = "demo" if source == "demo" else path.resolve().name
     return FileSource(name, path, read, frame_maker(depth_scale, intrinsics, mirrored))
 
@@ -74,7 +130,7 @@ def is_camera(kind: str, name: str) -> bool:
 
 
 def frame_maker(depth_scale: float | None, intrinsics: Intrinsics, mirrored: bool) -> MakeFrame:
-    """Completes what a reader gives with what the user says."""
+    """Return a function that makes a frame of a reader's fields and `open_source`'s arguments."""
     calibrate: Callable[[tuple[int, ...]], Fields] | None = None
     if isinstance(intrinsics, str | Path):
         calibrate = lru_cache(1)(partial(read_calibration, Path(intrinsics)))
@@ -98,35 +154,90 @@ def frame_maker(depth_scale: float | None, intrinsics: Intrinsics, mirrored: boo
     return make_frame
 
 
-def sources_in(folder: Path) -> Iterator[Path]:
-    """All in a tree that `open_source` takes. A folder's photos are one source."""
-    if is_recording(folder) or holds_depth(folder):
-        yield folder
-        return
-    entries = visible_entries(folder)
-    readers = [None if entry.is_dir() else _READERS.get(entry.suffix.lower()) for entry in entries]
-    if read_photos in readers:
-        yield folder
-    for entry, read in zip(entries, readers, strict=True):
-        if entry.is_dir() and not entry.is_symlink():
-            yield from sources_in(entry)
-        elif read not in (None, read_photos):
-            yield entry
+def sources_in(folder: Path) -> list[Path]:
+    """Return every input in a tree of folders, including those that will fail to open.
+
+    A recording, a depth sequence and a folder's photos are one input each.
+    """
+    found: list[Path] = []
+    claimed: set[Path] = set()
+
+    def visit(folder: Path, entries: list[Path]) -> list[Path]:
+        try:
+            parts = _claim(folder)[0]
+        except (DepthmarkError, OSError):  # Opening it will report this.
+            parts = [folder, *(e for e in entries if e.suffix.lower() in (*IMAGE_SUFFIXES, ".npy"))]
+        if parts and claimed.isdisjoint(entries):  # Or else it is the depth/ or rgb/ of its parent.
+            found.append(folder)
+            claimed.update(parts)
+        return [entry for entry in entries if entry not in claimed]
+
+    for path in walk_files(folder, visit):
+        if is_unreadable(path) or _is_input(path):
+            found.append(path)
+    return found
 
 
-def _reader(path: Path) -> Reader:
+def parts_of(source: Path) -> list[Path]:
+    """Return the files and folders whose content decides a source's frames."""
+    if source.is_dir():
+        return _claim(source)[0]
+    if raw := snapshot_of(source):
+        return [part for part in sorted(source.parent.iterdir()) if snapshot_of(part) == raw]
+    return [source]
+
+
+def is_video(path: Path) -> bool:
+    """Return whether a path is read as a video."""
+    return FILE_READERS.get(path.suffix.lower()) is _read_video and path.is_file()
+
+
+def _is_input(file: Path) -> bool:
+    read = FILE_READERS.get(file.suffix.lower())
+    if read is read_npy:
+        with suppress(DepthmarkError, OSError):
+            return read_header(file) is not None
+    if read is read_snapshots or snapshot_of(file):
+        return snapshot_of(file) == file
+    return read is not None
+
+
+def _claim(folder: Path) -> tuple[list[Path], Reader | None]:
+    claims = ((claim(folder), read) for claim, read in FOLDER_READERS)
+    return next(((parts, read) for parts, read in claims if parts), ([], None))
+
+
+def _reader(path: Path, is_calibrated: bool) -> Reader:
+    """Return the reader of a path. Calibration from the user says that 16-bit grey is depth."""
     if path.is_dir():
-        if is_recording(path):
-            return read_recording
-        return read_png_folder if holds_depth(path) else read_photos
+        if read := _claim(path)[1]:
+            return read
+        raise DepthmarkError(
+            "it is no recording, and holds neither depth images nor photos: "
+            "for the files below it, use track with --out-dir"
+        )
     if not path.stat().st_size:
         raise DepthmarkError("it is empty")
-    if path.suffix.lower() not in _READERS:
-        raise DepthmarkError("expected an .npz, .bag or .db3 file, a video, a photo or a folder")
-    return _READERS[path.suffix.lower()]
+    if snapshot_of(path):
+        return read_snapshots
+    if (read := FILE_READERS.get(path.suffix.lower())) is None:
+        raise DepthmarkError("expected an .npz, .npy or bag file, a video, an image or a folder")
+    if read is _read_video:
+        return partial(_read_video, as_depth=is_calibrated)
+    if path.suffix.lower() in IMAGE_SUFFIXES and (header := read_header(path)) and header.is_deep:
+        return _deep_image_reader(path, is_calibrated)
+    return read
 
 
-def _intrinsics_file(folder: Path) -> Path | None:
-    """The one JSON file that says in its name what it is. Two could be either camera's."""
-    found = [path for path in folder.glob("[!.]*.json") if "intrinsic" in path.name.lower()]
-    return found[0] if len(found) == 1 else None
+def _deep_image_reader(path: Path, is_calibrated: bool) -> Reader:
+    role = role_of(path.stem, is_deep=True)
+    if role == "unnamed" and (folder := path.absolute().parent.name.lower()) in ("depth", "ir"):
+        role = role_of(folder, is_deep=True)
+    if role == "infrared":
+        return read_photos
+    if role == "depth" or is_calibrated:
+        return read_depth_file
+    log.warning(
+        "%s is read as a grey photo: if it is depth, pass --depth-scale and --intrinsics", path
+    )
+    return read_photos

@@ -1,6 +1,7 @@
 """A live webcam, reopened whenever it is unplugged."""
 
 import logging
+import os
 import re
 import time
 from collections.abc import Callable, Generator
@@ -9,7 +10,6 @@ from itertools import count
 import cv2
 
 from depthmark.capture.base import POLL_S, MakeFrame, Source
-from depthmark.capture.readers.video import silence_opencv
 from depthmark.errors import DepthmarkError
 from depthmark.frame import Frame
 
@@ -17,6 +17,13 @@ log = logging.getLogger(__name__)
 
 _BACK_OFF_POLLS = (1, 2, 4, 8)
 _PROFILE = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FPS)
+
+
+def silence_opencv() -> None:
+    """Turn off OpenCV's own log, since we say what is wrong in one line."""
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    # OpenCV moved this function from the top level in 4.13.
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)
 
 
 class Webcam(Source):

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from depthmark.capture.readers.image_file import IMAGE_SUFFIXES, read_image
-from depthmark.capture.readers.png_folder import visible_entries
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.models.spec import NUM_LANDMARKS
+from depthmark.utils.folders import visible_entries
 
 FOLDERS = {
     "training": ("afw", "helen/trainset", "lfpw/trainset"),

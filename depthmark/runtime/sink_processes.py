@@ -114,7 +114,7 @@ def run_overlay(state: SinkState, settings: Settings) -> None:
     _lower_priority()
     with closing(Overlay(settings.overlay)) as overlay:
         for result, _, frame, _ in _received(state, ask):
-            overlay.show(frame, result)
+            overlay.show(frame, result, settings.replay)
 
 
 def run_viewer(state: SinkState, settings: Settings) -> None:

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+import os
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain, islice
@@ -26,105 +27,128 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MAX_OPEN_FILES = 16
+_MAX_CAUSES = 5
 _PIECE_BYTES = 2**20
 
 
 def track_files(files: list[str], settings: Settings, overwrite: bool, quiet: bool = False) -> None:
+    """Track every frame of the files, and write the results to the outputs of the settings.
+
+    Args:
+        files: Whatever `open_source` takes.
+        settings: The tracker's settings and the outputs. Without outputs, results are printed.
+        overwrite: Whether existing outputs may be replaced.
+        quiet: Whether to leave out the notes on the back end and on unread files, as a batch does.
+
+    Raises:
+        DepthmarkError: An output cannot be written, or an input could not be read whole. A bad
+            input or overlay does not stop the rest, so the error then comes at the end.
+    """
     check_outputs(settings, files, overwrite)
+    if len(set(files)) < len(files):
+        raise DepthmarkError("name each file once")
+    failures: dict[str, str] = {}  # For each input that failed, the cause.
+    overlay_failures: list[str] = []
     with ExitStack() as stack:
-        write, overlay = (
-            stack.enter_context(open_outputs(settings, run_metadata(settings), True)),
-            None,
-        )
+        write = stack.enter_context(open_outputs(settings, run_metadata(settings), True))
+        overlay = None
         if settings.overlay:
             from depthmark.viewing.overlay import Overlay
 
-            overlay = stack.enter_context(closing(Overlay(settings.overlay)))
-        for frame, result in _tracked(files, settings, quiet):
+            overlay = Overlay(settings.overlay)
+            stack.callback(_noting_failure, overlay_failures, overlay.close)
+        backend = None
+        for file, frame, result, backend in _tracked(files, settings, failures):  # noqa: B007
             write(result)
             if overlay:
-                overlay.show(frame, result)
+                _noting_failure(
+                    overlay_failures, overlay.show, frame, result, Path(file).expanduser()
+                )
+    if failures or overlay_failures:
+        causes = [*overlay_failures, *islice(failures.values(), _MAX_CAUSES)]
+        count = f"{len(failures)} of {len(files)} inputs failed: " if failures and files[1:] else ""
+        raise DepthmarkError(count + "; ".join(causes))
+    if not quiet:
+        _warn_of_unread_inputs(files, settings)
+        log.warning("ran %s", backend)
 
 
-def _tracked(files: list[str], settings: Settings, quiet: bool) -> Iterator[tuple[Frame, Result]]:
+def _noting_failure(failures: list[str], action: Callable[..., None], *arguments: object) -> None:
+    try:
+        action(*arguments)
+    except DepthmarkError as error:
+        failures.append(str(error))
 
-    if len(set(files)) < len(files):
-        raise DepthmarkError("name each file once")
-    with closing(_in_turn(files, settings)) as turns:
-        file, first = next(turns)  # bad input fails before the networks load
-        tracker = make_tracker(settings)
-        if first.start_ns is not None:  # of a file, so that two runs give identical output
-            seed = f"{tracker.weights_hash} {first.timestamp_ns}".encode()
-            tracker.run_id = hashlib.sha256(seed + first.first_image.tobytes()).hexdigest()[:32]
-        in_hand: str | None = None
-        waiting: deque[Frame] = deque()
+
+def _warn_of_unread_inputs(files: list[str], settings: Settings) -> None:
+    """Say so if a folder holds more inputs than the one sequence or set of photos that it is."""
+    named = [*map(Path, files), *settings.out, *filter(None, [settings.overlay])]
+    known = {path.expanduser().resolve() for path in named}
+    for folder in (Path(file).expanduser() for file in files if file != "demo"):
+        unread = (
+            [p for p in inputs_in(folder) if p.resolve() not in known] if folder.is_dir() else []
+        )
+        if unread:
+            log.warning(
+                "%s holds %d more inputs, such as %s: --out-dir tracks them too",
+                *(folder, len(unread), unread[0].relative_to(folder)),
+            )
+
+
+def _tracked(
+    files: list[str], settings: Settings, failures: dict[str, str]
+) -> Iterator[tuple[str, Frame, Result, str]]:
+    """Yield each frame with its file, its result and the back end. Note each file that fails."""
+    with closing(_in_turn(files, settings, failures)) as turns:
+        if (first := next(turns, None)) is None:  # Bad input fails before the networks load.
+            return
+        tracker, (_, frame) = make_tracker(settings), first
+        if frame.start_ns is not None:  # Two runs on a file then give identical output.
+            seed = f"{tracker.weights_hash} {frame.timestamp_ns}".encode()
+            tracker.run_id = hashlib.sha256(seed + frame.first_image.tobytes()).hexdigest()[:32]
+        remaining = chain([first], turns)
+        waiting: deque[tuple[str, Frame]] = deque()
 
         def frames() -> Iterator[Frame]:
-            nonlocal in_hand
-            for in_hand, frame in chain([(file, first)], turns):
-                waiting.append(frame)
-                yield frame
-                in_hand = None
+            for turn in remaining:
+                waiting.append(turn)
+                yield turn[1]
 
-        try:
-            yield from ((waiting.popleft(), result) for result in tracker.process_many(frames()))
-        except DepthmarkError as error:
-            if in_hand is None:  # a reader's own errors name the file
-                raise
-            raise DepthmarkError(f"{in_hand}: {error}") from error
-    if not quiet:
-        log.warning("ran %s", tracker.backend)
-
-
-def _track_job(
-    settings: Settings, scratch: Path, suffix: str, path: Path, name: str
-) -> Iterator[tuple[str, Iterator[bytes]]]:
-    out = scratch / f"{name}.part{suffix}"  # so that a resume replaces what a kill has left
-    out.parent.mkdir(parents=True, exist_ok=True)
-    written = {ending: Path(f"{out}{ending}") for ending in ("", ABOUT_SUFFIX)}
-    try:
-        track_files([str(path)], settings.model_copy(update={"out": (out,)}), True, quiet=True)
-        for ending, its_path in written.items():
-            with its_path.open("rb") as file:
-                yield suffix + ending, iter(partial(file.read, _PIECE_BYTES), b"")
-    finally:
-        for its_path in written.values():
-            its_path.unlink(missing_ok=True)
+        while True:
+            try:
+                for result in tracker.process_many(frames()):
+                    yield *waiting.popleft(), result, tracker.backend
+                return
+            except DepthmarkError as error:
+                # The tracker gives every earlier result before it refuses a frame.
+                if len(waiting) != 1:
+                    raise
+                file, _ = waiting.pop()
+                failures[file] = f"{file}: {error}"
 
 
-def inputs_in(folder: Path) -> list[Path]:
-    """Without the .npz files that an earlier run wrote there."""
-    from depthmark.capture.sources import sources_in
-
-    return [path for path in sources_in(folder) if not Path(f"{path}{ABOUT_SUFFIX}").exists()]
-
-
-def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> "JobSpec":
-    from depthmark.jobs import RECORDS, JobSpec
-    from depthmark.models.weight_files import route_folders, weights_hash
-
-    recipe = settings.model_dump_json() + weights_hash(route_folders(settings.weights))
-    if isinstance(settings.intrinsics, Path):
-        recipe += repr(settings.intrinsics.read_bytes())
-    work = partial(_track_job, settings, out / RECORDS, suffix)
-    return JobSpec(work, (suffix, suffix + ABOUT_SUFFIX), recipe, out, overwrite)
-
-
-def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame], None, None]:
-    """A frame of each file in turn, so that they can share batches. Few are open at a time."""
+def _in_turn(
+    files: list[str], settings: Settings, failures: dict[str, str]
+) -> Generator[tuple[str, Frame], None, None]:
+    """Yield a frame of each file in turn, so that they share batches. Few are open at a time."""
     from depthmark.capture.sources import open_source
 
     def read(file: str) -> Generator[tuple[str, Frame], None, None]:
-        # Decoding takes longer than tracking. A camera's next frame might never come.
-        with (
-            open_source(file, **settings.source_overrides()) as source,
-            closing(prefetch(iter(source))) as early,
-        ):
-            for frame in source if source.live else early:
-                if len(files) > 1:  # files in different folders may have one name
-                    name = file if frame.source == source.name else f"{file}/{frame.source}"
-                    frame.source = printable(name)
-                yield file, frame
+        try:
+            # Decoding takes longer than tracking. A camera's next frame might never come.
+            with (
+                open_source(file, **settings.source_overrides()) as source,
+                closing(prefetch(iter(source))) as early,
+            ):
+                for frame in source if source.live else early:
+                    if len(files) > 1:  # Files in different folders may have one name.
+                        name = file if frame.source == source.name else f"{file}/{frame.source}"
+                        frame.source = printable(name)
+                    yield file, frame
+                    if file in failures:
+                        return
+        except DepthmarkError as error:
+            failures[file] = str(error)
 
     unopened = map(read, files)
     readers = deque(islice(unopened, _MAX_OPEN_FILES))
@@ -141,7 +165,55 @@ def _in_turn(files: list[str], settings: Settings) -> Generator[tuple[str, Frame
             reader.close()
 
 
+def inputs_in(folder: Path) -> list[Path]:
+    """Return the inputs in a tree of folders, without the results that an earlier run wrote."""
+    from depthmark.capture.sources import sources_in
+
+    return [path for path in sources_in(folder) if not os.path.exists(f"{path}{ABOUT_SUFFIX}")]  # noqa: PTH110
+
+
+def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> "JobSpec":
+    """Return the job that tracks one input into a file with `suffix` below the folder `out`."""
+    from depthmark.capture.sources import parts_of
+    from depthmark.jobs import RECORDS, JobSpec
+    from depthmark.models.weight_files import route_folders, weights_hash
+
+    recipe = settings.model_dump_json() + weights_hash(route_folders(settings.weights))
+    if isinstance(settings.intrinsics, Path):
+        recipe += repr(settings.intrinsics.read_bytes())
+    work = partial(_track_job, settings, out / RECORDS, suffix)
+    return JobSpec(work, (suffix, suffix + ABOUT_SUFFIX), recipe, out, overwrite, parts_of)
+
+
+def _track_job(
+    settings: Settings, scratch: Path, suffix: str, path: Path, name: str
+) -> Iterator[tuple[str, Iterator[bytes]]]:
+    """Yield an input's results and their metadata, and only then raise if the input was damaged."""
+    out = scratch / f"{name}.part{suffix}"  # A resume then replaces what a kill has left.
+    out.parent.mkdir(parents=True, exist_ok=True)
+    written = {ending: Path(f"{out}{ending}") for ending in ("", ABOUT_SUFFIX)}
+
+    def clear() -> None:
+        for its_path in written.values():
+            its_path.unlink(missing_ok=True)
+
+    clear()
+    failures: list[str] = []
+    try:
+        chosen = settings.model_copy(update={"out": (out,)})
+        _noting_failure(failures, track_files, [str(path)], chosen, True, True)
+        if not failures or all(map(Path.exists, written.values())):
+            for ending, its_path in written.items():
+                with its_path.open("rb") as file:
+                    yield suffix + ending, iter(partial(file.read, _PIECE_BYTES), b"")
+    finally:
+        clear()
+    if failures:
+        raise DepthmarkError(failures[0])
+
+
 def make_tracker(settings: Settings, **run: Any) -> "Tracker":
-    from depthmark.engine.tracker import Tracker  # only the engine's process loads the networks
+    """Return a tracker with these settings. `run` holds further arguments of `Tracker`."""
+    from depthmark.engine.tracker import Tracker  # Only the engine's process loads the networks.
 
     return Tracker(**settings.model_dump(include=TRACKER_SETTINGS), **run)

@@ -13,6 +13,7 @@ from depthmark.scans import outputs
 from depthmark.scans.landmarks import Scan, landmark_file
 from depthmark.scans.surface import READERS, format_of
 from depthmark.utils.files import check_free
+from depthmark.utils.folders import is_unreadable, walk_files
 from depthmark.utils.text import printable
 
 _SUFFIXES = (".json", ".csv", ".mrk.json", ".png")
@@ -20,8 +21,8 @@ _HEADER_BYTES = 512
 
 
 def scans_in(folder: Path) -> list[Path]:
-    files = (p for p in folder.rglob("[!.]*") if format_of(p) in READERS and p.is_file())
-    return sorted(files)
+    """Return the scans in a tree of folders, with any broken link or unreadable folder."""
+    return sorted(p for p in walk_files(folder) if format_of(p) in READERS or is_unreadable(p))
 
 
 def _hash(weights: Path | None) -> str:

@@ -78,7 +78,7 @@ def test_times_are_the_recorded_ones_or_30_hz(tmp_path):
         ({"color": DEMO["color"][0]}, "5 frames but color has 1"),
         ({"t": [np.nan] * 5}, "t must be seconds"),
         ({"K": np.array({"fx": 1})}, "K must hold numbers"),
-        ({"depthmark_format": 2}, "upgrade"),
+        ({"depthmark_format": 99}, "upgrade"),
     ],
 )
 def test_a_bad_npz_is_named_with_its_fault(tmp_path, arrays, words):
@@ -194,7 +194,7 @@ def test_nothing_about_a_folder_is_guessed(pngs, text, words):
 @pytest.mark.parametrize(
     ("name", "image", "words"),
     [
-        ("depth/1.png", np.zeros((240, 424), np.uint8), r"1\.png is not a 16-bit"),
+        ("depth/1.png", np.zeros((240, 424), np.uint8), r"1\.png: it is not a 16-bit"),
         ("color/0.png", DEMO["color"][0], "3 depth images but 1 colour"),
     ],
 )

@@ -1,6 +1,8 @@
-"""Reads a photo as a viewer would show it."""
+"""Opens image files, and reads a photo as a viewer would show it."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +14,28 @@ from depthmark.frame import MAX_COLOR_SIDE_PX
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
 _BEHIND_ALPHA = (128, 128, 128)
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+# Pillow raises all of these for damaged bytes.
+_DAMAGE = (
+    OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, OverflowError,
+    Image.DecompressionBombError,
+)  # fmt: skip
+
+# Pillow warns about odd metadata, and about sizes that we allow.
+warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin|PIL\.JpegImagePlugin")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def read_image(path: Path) -> np.ndarray:
-    """(H, W, 3) RGB uint8, turned upright by its EXIF orientation."""
-    with error_context(path.name), path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about sizes that we allow, and about odd metadata
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Open an image without decoding it yet.
+
+    Raises:
+        DepthmarkError: The file is no image, or decoding fails inside the `with` block.
+        OSError: The file cannot be opened.
+    """
+    with path.open("rb") as file:
         try:
-            return _decode(Image.open(file, formats=_FORMATS))
+            yield Image.open(file, formats=_FORMATS)
         except DepthmarkError:
             raise
         except _DAMAGE as error:
@@ -28,16 +43,33 @@ def read_image(path: Path) -> np.ndarray:
             raise DepthmarkError(f"it is empty, cut off or damaged ({cause})") from error
 
 
-def _decode(image: Image.Image) -> np.ndarray:
+def is_deep(image: Image.Image) -> bool:
+    """Return whether the image has one channel of more than 8 bits, as depth does."""
+    return image.mode.startswith(("I", "F"))
+
+
+def read_image(path: Path) -> np.ndarray:
+    """Return a photo as (H, W, 3) RGB uint8, turned upright by its EXIF orientation.
+
+    Raises:
+        DepthmarkError: The file is unreadable or too large.
+    """
+    with error_context(path.name), open_image(path) as image:
+        return to_rgb(image)
+
+
+def to_rgb(image: Image.Image, upright: bool = True) -> np.ndarray:
+    """Decode an open image to (H, W, 3) RGB uint8. `upright` applies its EXIF orientation."""
     if max(image.size) > MAX_COLOR_SIDE_PX:
         raise DepthmarkError(
             f"it is {image.width}x{image.height}: the limit is {MAX_COLOR_SIDE_PX} a side"
         )
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):  # converting would clip at 255
+    if upright:
+        ImageOps.exif_transpose(image, in_place=True)
+    if is_deep(image):  # Converting would clip its values at 255.
         deep = np.nan_to_num(np.asarray(image, np.float32)).clip(0)
         image = Image.fromarray((deep * (255 / (deep.max() or 1))).round().astype(np.uint8))
     elif image.has_transparency_data:
         behind = Image.new("RGBA", image.size, _BEHIND_ALPHA)
         image = Image.alpha_composite(behind, image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))

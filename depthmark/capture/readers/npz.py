@@ -1,11 +1,11 @@
-"""Reads .npz files frame by frame, so that their length costs no memory."""
+"""Reads .npz and .npy files frame by frame, so that their length costs no memory."""
 
 import lzma
 import math
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
-from itertools import repeat
+from contextlib import ExitStack, contextmanager
+from itertools import islice, repeat
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
@@ -31,13 +31,38 @@ _DAMAGE = (
 
 
 def read_npz(path: Path) -> Generator[Fields, None, None]:
-    try:
+    """Yield the frames of an .npz file whose arrays have the names of a `Frame`'s fields.
+
+    Raises:
+        DepthmarkError: The file is damaged, or its arrays do not fit together.
+    """
+    with _reporting_damage(".npz"):
         yield from _read(path)
+
+
+def npy_header(path: Path) -> tuple[tuple[int, ...], np.dtype]:
+    """Return the shape and type of the array in an .npy file, or raise a DepthmarkError."""
+    with path.open("rb") as file, _reporting_damage(".npy"):
+        shape, _, dtype = _header(file)
+    return shape, dtype
+
+
+def npy_frames(path: Path, field: str) -> Iterator[np.ndarray]:
+    """Yield each image of an .npy file that holds the `Frame` field, or raise a DepthmarkError."""
+    with path.open("rb") as file, _reporting_damage(".npy"):
+        length, images = _column(field, file, _NDIM[field])
+        yield from islice(images, 1 if length is None else length)
+
+
+@contextmanager
+def _reporting_damage(suffix: str) -> Iterator[None]:
+    try:
+        yield
     except DepthmarkError:
         raise
     except _DAMAGE as error:
         cause = " ".join(str(error).split())[:100] or "it ends early"
-        raise DepthmarkError(f"it is cut off, damaged or not an .npz file ({cause})") from error
+        raise DepthmarkError(f"it is cut off, damaged or not an {suffix} file ({cause})") from error
 
 
 def _read(path: Path) -> Generator[Fields, None, None]:
@@ -54,7 +79,7 @@ def _read(path: Path) -> Generator[Fields, None, None]:
         if "depthmark_format" in names:
             check_format(next(column("depthmark_format", 0)[1]).item())
         elif "index" in names:
-            names.remove("index")  # in other people's files it can mean anything
+            names.remove("index")  # In other people's files it can mean anything.
         columns = {name: column(name, ndim) for name, ndim in _NDIM.items() if name in names}
         count = columns[first][0]
         count = 1 if count is None else count
@@ -81,6 +106,7 @@ def _hints_at_depth(name: str) -> bool:
 
 
 def check_format(version: object) -> None:
+    """Raise a DepthmarkError unless this version of depthmark reads that recording format."""
     if version not in range(1, RECORDING_FORMAT + 1):
         raise DepthmarkError(
             f"it has recording format {version!r}, and this version reads up to "
@@ -88,15 +114,19 @@ def check_format(version: object) -> None:
         )
 
 
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Read an array's shape, whether it is in Fortran order, and its type."""
+    is_first_version = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+
+
 def _column(name: str, member: IO[bytes], ndim: int) -> tuple[int | None, Iterator[np.ndarray]]:
-    """The number of frames (None for one value without that axis), and each frame's value."""
-    is_first_version = npy.read_magic(member) == (1, 0)
-    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(member)
+    """Return the number of frames, or None if there is no such axis, and each frame's value."""
+    shape, is_fortran, dtype = _header(member)
     if dtype.kind not in "uif":
         raise DepthmarkError(f"{name} must hold numbers, not {dtype}")
     if len(shape) > ndim and shape[-1] == 1 and name != "color":
-        shape = shape[:-1]  # a lone channel, or a scalar saved as a list
+        shape = shape[:-1]  # It is a lone channel, or a scalar saved as a list.
     if len(shape) not in (ndim, ndim + 1) or min(shape, default=0) < 0:
         raise DepthmarkError(f"{name} has the shape {shape}: expected {ndim} or {ndim + 1} axes")
     length = shape[0] if len(shape) > ndim else None
@@ -107,11 +137,13 @@ def _column(name: str, member: IO[bytes], ndim: int) -> tuple[int | None, Iterat
         if size_bytes > limit_bytes:
             remedy = ": save it with np.ascontiguousarray" if is_fortran else ""
             raise DepthmarkError(f"{name} {shape} is too large to read{remedy}")
-        values = np.frombuffer(member.read(size_bytes), dtype).astype(dtype.newbyteorder("="))
+        if len(data := member.read(size_bytes)) < size_bytes:
+            raise EOFError(f"{name} should have the shape {shape}")
+        values = np.frombuffer(data, dtype).astype(dtype.newbyteorder("="))
         return values.reshape(part, order="F" if is_fortran else "C")
 
     if length in (None, 1):
         return length, repeat(read(frame_shape, _MAX_FRAME_BYTES))
-    if is_fortran:  # its frames are interleaved on disk
+    if is_fortran:  # Its frames are interleaved on disk.
         return length, iter(read(shape, _MAX_FORTRAN_BYTES))
     return length, (read(frame_shape, _MAX_FRAME_BYTES) for _ in range(shape[0]))

@@ -15,7 +15,7 @@ from depthmark.benchmarks.accuracy.common import (
     mean,
     spaced,
 )
-from depthmark.capture.readers.png_folder import read_depth_png
+from depthmark.capture.readers.depth_image import read_depth
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import error_context
 from depthmark.face import Face
@@ -54,8 +54,8 @@ def read_stills(folder: Path) -> Iterator[Still]:
         labels, ValueError, KeyError, TypeError, IndexError, description="not the Kinect labels"
     ):
         for entry in json.loads(labels.read_bytes()):
-            depth_mm = read_depth_png(folder / entry["depth"])
-            infrared = read_depth_png(folder / entry["ir"])
+            depth_mm = read_depth(folder / entry["depth"])
+            infrared = read_depth(folder / entry["ir"])
             height, width = depth_mm.shape
             labels_px = np.array(entry["landmarks"], float).reshape(len(_POINTS), 2)
             columns, rows = labels_px.round().astype(int).clip(0, (width - 1, height - 1)).T

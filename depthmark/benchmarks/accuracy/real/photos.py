@@ -10,7 +10,6 @@ import numpy as np
 
 from depthmark.benchmarks.accuracy.common import NewTracker, distances, mean, nearest, spaced
 from depthmark.capture.readers.image_file import read_image
-from depthmark.capture.readers.png_folder import visible_entries
 from depthmark.capture.sources import open_source
 from depthmark.datasets.w300 import backgrounds, labelled_photos, shrink
 from depthmark.engine.tracker import Tracker
@@ -18,6 +17,7 @@ from depthmark.errors import error_context
 from depthmark.face import Face
 from depthmark.frame import Frame
 from depthmark.models.spec import INNER
+from depthmark.utils.folders import visible_entries
 
 _FOUND_WITHIN_NME = 25.0
 _SUBSETS = ("common", "challenging")
