@@ -10,7 +10,7 @@ from typer import Context, Option
 
 from depthmark._version import __version__
 from depthmark.cli import file_commands, live_commands, model_commands, setup_commands
-from depthmark.utils.console import fail, reporting_errors, start_logging
+from depthmark.utils.console import fail, reporting_errors, reporting_system_errors, start_logging
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -44,10 +44,12 @@ def main(arguments: list[str] | None = None) -> None:
     # Our matrices are tiny, and OpenBLAS's idle threads would take a core from the networks.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     start_logging()
-    with reporting_errors():
+    with reporting_errors(), reporting_system_errors():
         try:
             sys.exit(app(arguments, prog_name="depthmark", standalone_mode=False))
         except typer.TyperException as error:
             raise fail(getattr(error, "format_message", error.__str__)()) from None
-        except OSError as error:
-            raise fail(f"{error.filename or 'output'}: {error.strerror or error}") from None
+        except SystemExit as stop:
+            if isinstance(stop.__context__, BrokenPipeError):  # typer ends silently for this one
+                raise stop.__context__ from None
+            raise

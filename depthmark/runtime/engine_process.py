@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
+_SINK_POLL_S = 0.005
 _STATUS_EVERY_S = 0.5
 _LOGGED_STATUS_EVERY_S = 5.0  # where the status line cannot overwrite itself
 _RECONNECT_S = 0.3
@@ -101,11 +102,19 @@ class _Loop:
         self._state.ready = True
         while self._state.heartbeat():
             self._report()
-            self._process(self._receive())
-        status = self._stats.status(self._receiver.count_disconnects())
+            if self._must_wait_for_sinks():
+                time.sleep(_SINK_POLL_S)
+            else:
+                self._process(self._receive())
+        status = self._stats.status(self._receiver.count_disconnects(), self._state.frames)
         self._publisher.publish_status(replace(status, state="stopped"))
         if status.sources:
             echo(status_line(status))
+
+    def _must_wait_for_sinks(self) -> bool:
+        """Return whether a replayed file should pause. Unlike a camera, it loses no frames."""
+        is_replay = self._settings.replay and not self._alone
+        return bool(is_replay) and any(each.would_lose_a_result() for each in self._senders)
 
     def _await_subscriber(self) -> None:
         wait = self._settings.wait_for_subscriber
@@ -182,7 +191,7 @@ class _Loop:
         if now_s < self._status_due_s:
             return
         self._status_due_s = now_s + _STATUS_EVERY_S
-        status = self._stats.status(self._receiver.count_disconnects())
+        status = self._stats.status(self._receiver.count_disconnects(), self._state.frames)
         self._publisher.publish_status(status)
         if now_s >= self._line_due_s:
             self._line_due_s = now_s + (0 if self._line.overwrites else _LOGGED_STATUS_EVERY_S)

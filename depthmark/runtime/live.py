@@ -18,7 +18,7 @@ from depthmark.runtime.capture_process import (
     run_capture,
 )
 from depthmark.runtime.engine_process import EngineState, MakeTracker, run_engine
-from depthmark.runtime.sink_processes import sink_workers
+from depthmark.runtime.sink_processes import reporting_losses, sink_workers
 from depthmark.runtime.supervisor import Worker, supervise
 from depthmark.runtime.track import make_tracker
 from depthmark.runtime.writers import check_outputs
@@ -69,12 +69,14 @@ def run_live(
     overwrite: bool = False,
 ) -> None:
     workers = _engine_and_sinks(settings, False, new_tracker, overwrite)
-    run_captures(settings, sources, CaptureTarget(engine=workers[0].state), workers)
+    with reporting_losses(workers[0], workers[1:]):
+        run_captures(settings, sources, CaptureTarget(engine=workers[0].state), workers)
 
 
 def run_engine_alone(settings: Settings, overwrite: bool) -> None:
     workers = _engine_and_sinks(settings, True, make_tracker, overwrite)
-    supervise([], workers, settings.hang_timeout_s)
+    with reporting_losses(workers[0], workers[1:]):
+        supervise([], workers, settings.hang_timeout_s)
 
 
 def run_captures(

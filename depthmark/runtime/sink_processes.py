@@ -1,6 +1,8 @@
-"""The processes beside a live engine that write its results, draw them and show them.
+"""Runs the processes beside a live engine that write its results, draw them and show them.
 
-The engine hands them what they want without waiting, so none of them can slow it.
+The engine hands each sink what it wants through a queue, so that none of them can slow a camera's
+stream. Only a replayed file waits for a full queue. What the outputs or the overlay never got is
+counted, and ends the command with an error.
 """
 
 import ctypes
@@ -9,14 +11,14 @@ import struct
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import psutil
 import zmq
 
 from depthmark.config import Settings
-from depthmark.errors import requires_extra
+from depthmark.errors import DepthmarkError, requires_extra
 from depthmark.models.weight_files import route_folders
 from depthmark.runtime.supervisor import Worker, WorkerState
 from depthmark.runtime.writers import open_outputs, run_metadata
@@ -35,13 +37,19 @@ _OVERLAY_AHEAD = 30  # frames that may wait to be drawn
 
 
 class SinkState(WorkerState):
+    """The counters that a sink shares with the engine and the supervisor."""
+
     _fields_ = (
         ("endpoint", ctypes.c_char * 64),
         ("ready", ctypes.c_bool),
-        ("wants_results", ctypes.c_bool),  # each of them, and not only those of wanted frames
-        ("wanted_source", ctypes.c_uint32),  # of frames: its checksum, or 0 for any
+        ("keeps_all", ctypes.c_bool),  # it is an error for this sink to miss a result
+        ("wants_results", ctypes.c_bool),  # all of them, and not only those of wanted frames
+        ("wanted_source", ctypes.c_uint32),  # the checksum of the frames' source, or 0 for any
         ("wanted_frames", ctypes.c_uint64),  # the sink raises it, and the engine counts up to it
         ("sent_frames", ctypes.c_uint64),
+        ("sent", ctypes.c_uint64),  # results that the engine has queued
+        ("skipped", ctypes.c_uint64),  # results that it did not queue
+        ("handled", ctypes.c_uint64),  # results that the sink is done with
     )
 
 
@@ -50,34 +58,49 @@ def _checksum(source: str) -> int:
 
 
 class SinkSender:
-    """The engine's end. It connects, so that no other program can ask for the frames."""
+    """The engine's end of a sink's queue. It connects, so no other program can ask for frames."""
 
     def __init__(self, server: Server, sink: SinkState) -> None:
-        options: dict[int, int] = {zmq.SNDHWM: _QUEUED_RESULTS, zmq.LINGER: _FLUSH_MS}
+        options: dict[int, int] = {zmq.SNDHWM: 0, zmq.LINGER: _FLUSH_MS}
         self._sink, self._socket = sink, server.connect(zmq.PUSH, sink.endpoint.decode(), options)
         sink.sent_frames = sink.frames  # any that were on their way went with the last engine
 
+    def would_lose_a_result(self) -> bool:
+        """Return whether the sink must keep every result, and has no room for the next."""
+        sink = self._sink
+        has_room = sink.wants_results or sink.sent_frames < sink.wanted_frames
+        return sink.keeps_all and (self._is_full() or not has_room)
+
+    def _is_full(self) -> bool:
+        return self._sink.sent - self._sink.handled >= _QUEUED_RESULTS
+
     def offer(self, published: bytes, frame_message: wire.FrameMessage) -> None:
+        """Queue an encoded result, with its frame if the sink wants that. It never waits."""
         sink, parts = self._sink, [published, _MONOTONIC_S.pack(time.monotonic())]
         is_due = sink.sent_frames < sink.wanted_frames
-        if is_due and sink.wanted_source in (0, _checksum(frame_message.frame.source)):
+        is_due = is_due and sink.wanted_source in (0, _checksum(frame_message.frame.source))
+        if self._is_full() or not (is_due or sink.wants_results):
+            sink.skipped += 1
+            return
+        if is_due:
             sink.sent_frames += 1
             parts += wire.encode_frame_message(frame_message)
-        elif not sink.wants_results:
-            return
-        with suppress(zmq.Again):  # the sink sees the gap
+        sink.sent += 1
+        with suppress(zmq.Again):  # the sink's process has ended, and its count shows the loss
             self._socket.send_multipart(parts, zmq.NOBLOCK, copy=False)
 
 
 def _received(state: SinkState, before_waiting: Callable[[], None] = lambda: None) -> Iterator[Any]:
     """Yield each result, its sequence number, its frame or None, and when the engine sent it."""
     with closing(Server(None)) as server:
-        options: dict[int, int] = {zmq.MAXMSGSIZE: 2 * wire.MAX_FRAME_BYTES}
+        # ZeroMQ's own thread takes all that is sent, even while this one is blocked. The queue is
+        # therefore here, where it outlasts the engine, and `SinkSender` keeps it within its limit.
+        options: dict[int, int] = {zmq.MAXMSGSIZE: 2 * wire.MAX_FRAME_BYTES, zmq.RCVHWM: 0}
         socket = server.bind(zmq.PULL, state.endpoint.decode() or "tcp://127.0.0.1:*", options)
-        state.sent_frames = state.frames
+        state.sent_frames, state.handled = state.frames, state.sent
         before_waiting()
         state.endpoint, state.ready = socket.get(zmq.LAST_ENDPOINT), True
-        while state.heartbeat(_PATIENCE_S) or socket.poll(_POLL_MS):
+        while state.heartbeat(_PATIENCE_S) or socket.poll(_FLUSH_MS * (state.handled < state.sent)):
             before_waiting()
             if socket.poll(_POLL_MS):
                 try:
@@ -88,16 +111,20 @@ def _received(state: SinkState, before_waiting: Callable[[], None] = lambda: Non
                     continue  # it is not the engine's
                 state.frames += bool(frame)
                 yield message
+                state.handled += 1
 
 
 def run_outputs(state: SinkState, settings: Settings) -> None:
-    expected, state.wants_results = 0, True
+    """Write and send every result, until the engine has ended and the queue is empty."""
+    state.wants_results = state.keeps_all = True
+    has_warned = False
     with open_outputs(settings, run_metadata(settings)) as write:
-        for result, sequence, *_ in _received(state):
-            if sequence > expected:
-                log.warning("the outputs lack %d results", sequence - expected)
-            expected = sequence + 1
+        for result, *_ in _received(state):
+            if state.skipped and not has_warned:
+                log.warning("the outputs have fallen too far behind, and are losing results")
+                has_warned = True
             write(result)
+    state.finished = True
 
 
 def _lower_priority() -> None:
@@ -105,16 +132,19 @@ def _lower_priority() -> None:
 
 
 def run_overlay(state: SinkState, settings: Settings) -> None:
+    """Draw every frame into the overlay's video, until the engine has ended."""
     from depthmark.viewing.overlay import Overlay
 
     def ask() -> None:
         state.wanted_frames = state.frames + _OVERLAY_AHEAD
 
     assert settings.overlay is not None
+    state.keeps_all = True
     _lower_priority()
     with closing(Overlay(settings.overlay)) as overlay:
         for result, _, frame, _ in _received(state, ask):
             overlay.show(frame, result, settings.replay)
+    state.finished = True
 
 
 def run_viewer(state: SinkState, settings: Settings) -> None:
@@ -138,7 +168,7 @@ def run_viewer(state: SinkState, settings: Settings) -> None:
 
 
 def sink_workers(settings: Settings) -> list[Worker]:
-    """Only the viewer is restarted: the others would replace what they had written."""
+    """Return a worker for each sink. Only the viewer restarts: the others would replace files."""
     wanted = {
         "outputs": (run_outputs, settings.out or settings.send),
         "overlay": (run_overlay, settings.overlay),
@@ -149,3 +179,34 @@ def sink_workers(settings: Settings) -> list[Worker]:
         for name, (target, is_wanted) in wanted.items()
         if is_wanted
     ]
+
+
+@contextmanager
+def reporting_losses(engine: Worker, sinks: list[Worker]) -> Iterator[None]:
+    """After a supervised run, raise `DepthmarkError` if the outputs or the overlay lack results."""
+
+    def losses() -> list[str]:
+        return [loss for sink in sinks if (loss := _loss(sink, engine.state.frames))]
+
+    try:
+        yield
+    except DepthmarkError as error:
+        raise DepthmarkError("; ".join([str(error), *losses()])) from error
+    if found := losses():
+        raise DepthmarkError("; ".join(found))
+
+
+def _loss(sink: Worker, published: int) -> str | None:
+    """Return a sentence on what an ended sink lacks and why, or None if it lacks nothing."""
+    state = sink.state
+    missing = max(published - state.handled, 0)
+    if not (state.keeps_all and published) or (state.finished and not missing):
+        return None
+    if not state.finished:
+        cause = "writing was stopped before it had finished"
+    elif state.skipped:
+        cause = "writing could not keep up with the camera"
+    else:
+        cause = "the engine ended before it had handed them over"
+    extent = f"{missing} of {published} results are" if missing else "the last results may be"
+    return f"{extent} missing from the {sink.name}, because {cause}"

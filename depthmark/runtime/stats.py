@@ -27,18 +27,26 @@ class _Counts:
 
 
 class EngineStats:
+    """Keeps the counts behind the engine's status.
+
+    Attributes:
+        rejected: The messages that were dropped as unusable. The engine raises this count.
+        sources: The counts of each source, by its name.
+    """
+
     def __init__(self, run_id: str, about: RunMetadata) -> None:
         self.rejected = 0
         self.sources: dict[str, _Counts] = {}
         self._run_id, self._about = run_id, about._asdict()
 
     def is_repeat(self, frame_message: FrameMessage) -> bool:
-        """A capture that is restarted or reconnected sends its last frame again."""
+        """Return whether the frame was just processed. A restarted capture sends it again."""
         frame = frame_message.frame
         counts = self.sources.get(frame.source)
         return counts is not None and counts.last_frame == (frame.index, frame.timestamp_ns)
 
     def count(self, frame_message: FrameMessage, result: Result) -> None:
+        """Count a processed frame, its latency, and any frames dropped before it."""
         counts = self.sources.get(result.source) or self.sources.setdefault(
             result.source, _Counts()
         )
@@ -52,11 +60,19 @@ class EngineStats:
         counts.last_frame, counts.seen_at_s = (result.frame_index, result.timestamp_ns), now_s
         counts.faces, counts.unrecorded = len(result.faces), frame_message.unrecorded
 
-    def status(self, disconnects: int) -> Status:
+    def status(self, disconnects: int, results: int) -> Status:
+        """Return the status, given the engine's counts of disconnects and published results."""
         sources = {name: _summarise(counts) for name, counts in self.sources.items()}
         state = min((s.state for s in sources.values()), key=_STATES.index, default="no frames")
         return Status(
-            self._run_id, time.time_ns(), state, self.rejected, disconnects, sources, self._about
+            self._run_id,
+            time.time_ns(),
+            state,
+            self.rejected,
+            disconnects,
+            sources,
+            self._about,
+            results,
         )
 
 
@@ -74,6 +90,7 @@ def _summarise(counts: _Counts) -> SourceStatus:
 
 
 def status_line(status: Status) -> str:
+    """Return a status as one line for the terminal."""
     parts = []
     for name, source in status.sources.items():
         text = f"{source.fps:.1f} fps, latency {source.latency_ms:.1f} ms, faces {source.faces}"

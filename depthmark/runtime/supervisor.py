@@ -81,8 +81,7 @@ class Worker:
         assert self._process is not None
         if self.state.finished:
             return
-        self._silent_s = self._silent_s + _TICK_S if self.state.beats == self._beats else 0.0
-        self._beats = self.state.beats
+        self._count_silence()
         if self.state.frames != self._frames_at_start:
             self._crashes = 0
         exit_code = self._process.exitcode
@@ -111,6 +110,29 @@ class Worker:
     def has_failed(self) -> bool:
         return self._process is not None and self._process.exitcode == BAD_INPUT
 
+    def wait_while_working(self, signals: list[int]) -> None:
+        """Wait for a stopped worker for as long as it shows life, or until `signals` grows."""
+        if (
+            self._process is None
+            or self._process.pid is None
+            or self.state.timeout_s == _STARTING_S
+        ):
+            return
+        self._process.join(_STOPPING_S)
+        if self._process.is_alive():
+            log.warning("waiting for the %s process to finish; Ctrl-C gives up", self.name)
+        earlier_signals = len(signals)
+        while self._process.is_alive() and len(signals) == earlier_signals:
+            self._process.join(_TICK_S)
+            if self._count_silence() > self.state.timeout_s:
+                break
+
+    def _count_silence(self) -> float:
+        """Count one tick, and return how long the worker has shown no life."""
+        self._silent_s = self._silent_s + _TICK_S if self.state.beats == self._beats else 0.0
+        self._beats = self.state.beats
+        return self._silent_s
+
     def end(self, grace_s: float) -> None:
         if self._process is not None and self._process.pid is not None:
             if grace_s and self.state.timeout_s != _STARTING_S:
@@ -137,11 +159,16 @@ def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: floa
                 for worker in others + captures:
                     worker.check(hang_timeout_s)
         finally:
-            for workers in (captures, others[:1], others[1:]):
+            for workers in (captures, others[:1]):
                 for worker in workers:
                     worker.state.stop = True
                 for worker in workers:
                     worker.end(_STOPPING_S)
+            for worker in others[1:]:
+                worker.state.stop = True
+            for worker in others[1:]:  # they may have many results left to write
+                worker.wait_while_working(signals)
+                worker.end(0)
     if any(worker.has_failed() for worker in others):  # such as a full disk, as a file is closed
         raise SystemExit(BAD_INPUT)
 

@@ -1,14 +1,17 @@
-"""Binding and connecting, with the rule that nothing leaves this computer in the clear."""
+"""Binds and connects sockets, by the rule that nothing leaves this computer unencrypted."""
 
 import errno
 import ipaddress
 import logging
 import re
+import threading
 import uuid
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 import zmq
+from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
 from depthmark.errors import DepthmarkError
@@ -26,10 +29,16 @@ KEEPALIVE: dict[int, int] = {
     zmq.TCP_KEEPALIVE_CNT: 5,
 }
 _REFUSALS_TO_WARN = 3
+_STOP_POLL_MS = 100
 _REFUSED = "the engine turns this client away: check that both use keys, and that it lists this one"
 
 
 def checked_endpoint(endpoint: str, has_keys: bool) -> str:
+    """Return an endpoint in the form that ZeroMQ takes.
+
+    Raises:
+        DepthmarkError: It is malformed, or it reaches beyond this computer without keys.
+    """
     match = re.fullmatch(r"tcp://([\w.*-]+|\[[0-9a-fA-F:]+\]):(\d{1,5}|\*)", endpoint, re.ASCII)
     if not match or (match[2] != "*" and not 0 < int(match[2]) < 65536):
         raise DepthmarkError(f"{endpoint!r} is not an endpoint like tcp://127.0.0.1:5556")
@@ -54,7 +63,7 @@ def _socket(context: zmq.Context, kind: int, endpoint: str, options: dict[int, i
 
 
 class Monitor:
-    """A socket's connection events."""
+    """Collects a socket's connection events, of the kinds in the mask `events`."""
 
     def __init__(self, socket: zmq.Socket, events: int) -> None:
         address = f"inproc://monitor-{uuid.uuid4()}"
@@ -64,41 +73,78 @@ class Monitor:
         self.socket.connect(address)
 
     def events(self) -> list[int]:
+        """Return the events since the last call."""
         events: list[int] = []
         while self.socket.poll(0):
             events.append(recv_monitor_message(self.socket)["event"])
         return events
 
 
+class _Authenticator:
+    """Admits the clients whose public keys are in a folder, by answering ZeroMQ's ZAP requests.
+
+    pyzmq's own authenticator needs an asyncio loop that can watch sockets, and Windows' cannot.
+    """
+
+    def __init__(self, context: zmq.Context, listed: Path) -> None:
+        self._listed, self._stopping = listed, threading.Event()
+        self._socket = _socket(context, zmq.REP, "", {})
+        self._socket.bind("inproc://zeromq.zap.01")
+        self._thread = threading.Thread(target=self._answer_until_stopped, daemon=True)
+        self._thread.start()
+
+    def _answer_until_stopped(self) -> None:
+        while not self._stopping.is_set():
+            if self._socket.poll(_STOP_POLL_MS):
+                # The parts of a request and of its reply are those of ZeroMQ's RFC 27.
+                version, request_id, _, _, _, mechanism, *keys = self._socket.recv_multipart()
+                is_admitted = mechanism == b"CURVE" and self._is_listed(z85.encode(keys[0]))
+                code = b"200" if is_admitted else b"400"
+                self._socket.send_multipart([version, request_id, code, b"", b"", b""])
+
+    def _is_listed(self, key: bytes) -> bool:
+        """Return whether a key is listed. The folder is read each time, so edits apply at once."""
+        for path in self._listed.glob("*.key"):
+            with suppress(DepthmarkError):  # one damaged file must not lock the other clients out
+                if read_key(path)[0] == key:
+                    return True
+        return False
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+
 class Server:
-    """The engine's side. With `keys`, sockets bound as `secure` admit listed clients only."""
+    """Owns the engine's sockets.
+
+    Args:
+        keys: The engine's folder of keys. With it, secure sockets admit only listed clients.
+
+    Raises:
+        DepthmarkError: The engine's key is missing or damaged.
+    """
 
     def __init__(self, keys: Path | None) -> None:
         self._pair = read_key(keys / f"{ENGINE}.key_secret") if keys else None
         self._context = zmq.Context()
         self._sockets: list[zmq.Socket] = []  # the context holds them only weakly
-        self._authenticator = None
-        if keys:
-            from zmq.auth.thread import ThreadAuthenticator  # it loads asyncio
-
-            self._listed = keys / LISTED_CLIENTS
-            self._authenticator = ThreadAuthenticator(self._context)
-            self._authenticator.start()
-            self._authenticator.configure_curve_callback("*", self)
-
-    def callback(self, domain: str, key: bytes) -> bool:
-        """The authenticator's question. The list is read each time, so edits need no restart."""
-        for path in self._listed.glob("*.key"):
-            try:
-                if read_key(path)[0] == key:
-                    return True
-            except DepthmarkError:
-                continue  # one damaged file must not lock the other clients out
-        return False
+        self._authenticator = _Authenticator(self._context, keys / LISTED_CLIENTS) if keys else None
 
     def bind(
         self, kind: int, endpoint: str, options: dict[int, int], secure: bool = True
     ) -> zmq.Socket:
+        """Return a new bound socket.
+
+        Args:
+            kind: Its ZeroMQ type.
+            endpoint: Where it listens.
+            options: Its ZeroMQ options.
+            secure: Whether it uses the keys, if there are any. Otherwise it must be on loopback.
+
+        Raises:
+            DepthmarkError: The endpoint is malformed, in use, or not allowed without keys.
+        """
         pair = self._pair if secure else None
         address = checked_endpoint(endpoint, pair is not None)
         socket = _socket(self._context, kind, address, options)
@@ -117,12 +163,13 @@ class Server:
         return socket
 
     def connect(self, kind: int, endpoint: str, options: dict[int, int]) -> zmq.Socket:
-        """To a process of the same run, on this computer."""
+        """Return a new socket that is connected to another process of this run."""
         self._sockets.append(socket := _socket(self._context, kind, endpoint, options))
         socket.connect(checked_endpoint(endpoint, has_keys=False))
         return socket
 
     def close(self) -> None:
+        """Close every socket, after giving each its linger time."""
         if self._authenticator:
             self._authenticator.stop()
         for socket in self._sockets:
@@ -131,9 +178,20 @@ class Server:
 
 
 class ReconnectingSocket:
-    """A connecting socket that can be made anew.
+    """A client's socket that can be reopened.
 
-    ZeroMQ does not reconnect after a refused handshake or an oversized message.
+    ZeroMQ does not reconnect by itself after a refused handshake or an oversized message.
+
+    Args:
+        context: The ZeroMQ context.
+        kind: The socket's ZeroMQ type.
+        endpoint: Where it connects.
+        keys: The client's folder of keys, if the engine uses keys.
+        options: The socket's ZeroMQ options.
+        topic: What a subscribing socket subscribes to.
+
+    Raises:
+        DepthmarkError: The endpoint or the keys are unusable.
     """
 
     def __init__(
@@ -171,7 +229,7 @@ class ReconnectingSocket:
             raise DepthmarkError(f"cannot connect to {self.endpoint}: {error.strerror}") from None
 
     def poll_disconnects(self) -> tuple[bool, bool]:
-        """Whether the connection broke since the last call, and whether it still is broken."""
+        """Return whether the connection broke since the last call, and whether it still is."""
         events = self.monitor.events()
         for event in events:
             admitted = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -180,14 +238,17 @@ class ReconnectingSocket:
         return zmq.EVENT_DISCONNECTED in events, events[-1:] == [zmq.EVENT_DISCONNECTED]
 
     def warn_if_refused(self) -> None:
+        """Log a warning once the engine has turned this client away several times in a row."""
         if self._refusals == _REFUSALS_TO_WARN:
             log.warning("%s: %s", self.endpoint, _REFUSED)
 
     def reopen(self) -> None:
+        """Replace the socket with a new one."""
         self.close()
         self._open()
 
     def close(self) -> None:
+        """Close the socket."""
         self._release()
 
 

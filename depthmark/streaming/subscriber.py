@@ -1,4 +1,4 @@
-"""Receives what an engine publishes."""
+"""Receives the results and the status that an engine publishes."""
 
 import logging
 import math
@@ -22,11 +22,20 @@ _STATUS_LIFE_S = 2.0
 
 
 class Subscriber:
-    """Results in order, or with `latest=True` only the newest. It may start before the engine.
+    """Receives an engine's results. It may start before the engine, and reconnects by itself.
 
-    keys: this client's folder from `depthmark keys`, needed for an engine on another computer.
-    missed: the results published since the first that it got, and that it never returned.
-    rejected: the malformed messages that it dropped.
+    Args:
+        endpoint: Where the engine publishes.
+        latest: Whether to return only the newest result, and not each in order.
+        keys: This client's folder from `depthmark keys`, for an engine on another computer.
+        max_queued: How many unread results may wait here. Further ones are missed.
+
+    Attributes:
+        missed: The results that were published since the first that it got, and never returned.
+        rejected: The malformed messages that it dropped.
+
+    Raises:
+        DepthmarkError: The endpoint or the keys are unusable.
     """
 
     def __init__(
@@ -34,6 +43,7 @@ class Subscriber:
         endpoint: str = DEFAULT_PUBLISH,
         latest: bool = False,
         keys: str | Path | None = None,
+        max_queued: int = 1000,
     ) -> None:
         self.missed = 0
         self.rejected = 0
@@ -43,6 +53,7 @@ class Subscriber:
 
         def link(topic: bytes, conflate: bool) -> ReconnectingSocket:
             options = {zmq.CONFLATE: conflate, zmq.MAXMSGSIZE: 2 * wire.MAX_PUBLISHED_BYTES}
+            options[zmq.RCVHWM] = max_queued
             folder = Path(keys) if keys else None
             return ReconnectingSocket(
                 zmq.Context.instance(), zmq.SUB, endpoint, folder, options | KEEPALIVE, topic
@@ -53,7 +64,7 @@ class Subscriber:
         self._statuses = link(wire.STATUS_TOPIC, True)
 
     def recv(self, timeout_s: float | None = None) -> Result | None:
-        """The next result, or None if `timeout_s` passes first."""
+        """Wait for the next result and return it, or return None if `timeout_s` passes first."""
         deadline_s = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         while True:
             wait_s = min(max(deadline_s - time.monotonic(), 0), _CHECK_LINK_S)
@@ -77,6 +88,18 @@ class Subscriber:
                 if self._status and self._status.state != "stopped":
                     self._status = None
         return self._status if time.monotonic() - self._status_at_s < _STATUS_LIFE_S else None
+
+    def count_unread(self) -> int:
+        """Return how many results followed the last one returned, once their engine has stopped.
+
+        No later result can reveal these as a gap, so `missed` does not include them.
+        """
+        status = self.status
+        if not (
+            status and self._last and (status.state, status.run_id) == ("stopped", self._last[0])
+        ):
+            return 0
+        return max(status.results - self._last[1] - 1, 0)
 
     def _receive(self, link: ReconnectingSocket, wait_s: float) -> bytes | None:
         if link.socket.poll(math.ceil(wait_s * 1000)):
@@ -104,9 +127,11 @@ class Subscriber:
             log.warning("%s: dropped %s", self._results.endpoint, error)
 
     def __iter__(self) -> Iterator[Result]:
+        """Return the results one by one, without end."""
         return iter(self.recv, None)
 
     def close(self) -> None:
+        """Disconnect. Leaving a `with` block does this too."""
         self._results.close()
         self._statuses.close()
 

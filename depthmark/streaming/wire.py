@@ -123,7 +123,7 @@ def decode_status(data: bytes) -> Status:
             for name, source in message["sources"].items()
         }
         kinds = {name: kind for name, kind in Status.__annotations__.items() if name != "sources"}
-        return Status(**_typed(message, **kinds), sources=sources)
+        return Status(**_typed({"results": 0} | message, **kinds), sources=sources)
 
 
 def encode_frame_message(frame_message: FrameMessage) -> list[Any]:

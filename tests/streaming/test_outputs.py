@@ -161,7 +161,7 @@ def test_opentrack_gets_centimetres_and_degrees(tracked):
     assert len(poses) == FRAMES - 1
     for packet, pose in zip(tracked[2], poses, strict=True):
         x, y, z = pose.position_mm / 10
-        expected = (-x, y, z, -pose.yaw_deg, pose.pitch_deg, pose.roll_deg)
+        expected = (-x, -y, z, -pose.yaw_deg, -pose.pitch_deg, pose.roll_deg)  # y and pitch are up
         assert struct.unpack("<6d", packet) == pytest.approx(expected)
 
 

@@ -7,6 +7,7 @@ from depthmark.face import Result
 from depthmark.streaming.outputs.one_face import OneFace
 
 AXES = ("x", "y", "z", "yaw", "pitch", "roll")
+_TO_OPENTRACK = (1, -1, 1, 1, -1, 1)  # its y and pitch grow upwards, and ours downwards
 
 
 class OpentrackSender:
@@ -19,7 +20,8 @@ class OpentrackSender:
     """
 
     def __init__(self, send: Callable[[bytes], None], face: OneFace, signs: Sequence[int]) -> None:
-        self._send, self._face, self._signs = send, face, signs
+        self._send, self._face = send, face
+        self._signs = [a * b for a, b in zip(signs, _TO_OPENTRACK, strict=True)]
 
     def write(self, result: Result) -> None:
         """Send the followed face's pose, in centimetres and degrees."""
