@@ -1,0 +1,38 @@
+"""Tells whether a place already holds a face, so that no face is reported twice."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from depthmark.engine.core.types import Measurement
+
+SAME_FACE_MM = 75.0
+_ASSUMED_DISTANCE_RATIO = 2.0
+
+
+def is_metric(face: Measurement) -> bool:
+    """Return whether the face's distance was measured, rather than assumed."""
+    return face.modality != "color"
+
+
+def offset_mm(
+    face: Measurement, expected_mm: np.ndarray, centre_mm: np.ndarray, is_measured: bool
+) -> np.ndarray:
+    """Return how far `centre_mm` lies from where `face` is expected, on a head of average size.
+
+    An assumed distance says little, so unless both were measured, only the directions are compared.
+    """
+    if not (is_measured and is_metric(face)):
+        ratio = math.hypot(*expected_mm.tolist()) / math.hypot(*centre_mm.tolist())
+        if 1 / _ASSUMED_DISTANCE_RATIO < ratio < _ASSUMED_DISTANCE_RATIO:
+            centre_mm = centre_mm * ratio
+    return (centre_mm - expected_mm) / face.next_view.head_scale
+
+
+def is_unoccupied(faces: Iterable[Measurement], centre_mm: np.ndarray, is_measured: bool) -> bool:
+    """Return whether none of `faces` is at `centre_mm`, whose distance may be only assumed."""
+    return all(
+        math.hypot(*offset_mm(face, face.centre_mm, centre_mm, is_measured)) > SAME_FACE_MM
+        for face in faces
+    )
