@@ -17,7 +17,7 @@ def track(
     out: o.Out = None,
     out_dir: Annotated[Path | None, Option(help="A file for each input, resumably.")] = None,
     format_: Annotated[
-        Literal["jsonl", "csv", "npz"] | None,
+        Literal["jsonl", "csv", "npz", "glb"] | None,
         Option("--format", help="Of those. jsonl by default."),
     ] = None,
     send: o.Send = None,

@@ -44,11 +44,13 @@ WaitForSubscriber = Annotated[
 
 Out = Annotated[
     list[Path] | None,
-    Option(metavar="FILE", help="A .csv, an .npz, or else JSON Lines. Repeatable."),
+    Option(metavar="FILE", help="A .csv, .npz or .glb, or else JSON Lines. Repeatable."),
 ]
 Send = Annotated[
     list[str] | None,
-    Option(metavar="URL", help="opentrack://HOST:PORT, vmc://HOST:PORT or lsl://NAME. Repeatable."),
+    Option(
+        metavar="URL", help="opentrack://, vmc:// or livelink://HOST, or lsl://NAME. Repeatable."
+    ),
 ]
 Overlay = Annotated[Path | None, Option(help="A video of the frames with their landmarks.")]
 View = Annotated[bool | None, Option("--view", help="Show it all on a page in the browser.")]

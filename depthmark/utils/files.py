@@ -62,7 +62,7 @@ def replacing(path: Path, private: bool = True) -> Iterator[BinaryIO]:
         return
     path, permissions = path.resolve(), _PRIVATE if private else _SHARED
     if path.exists():
-        check_writable(path)
+        check_rewritable(path)
         permissions &= stat.S_IMODE(path.stat().st_mode)
     unfinished = unfinished_path(path)
     try:
@@ -94,8 +94,15 @@ def move_into_place(finished: Path, path: Path) -> None:
         finished.unlink()
 
 
-def check_writable(path: Path) -> None:
-    """Raise `PermissionError` for a read-only file, which renaming would replace regardless."""
+def check_rewritable(path: Path) -> None:
+    """Check that a new file may take the place of whatever is at `path`.
+
+    Raises:
+        DepthmarkError: It is a pipe or a device.
+        PermissionError: It is read-only, which renaming would ignore.
+    """
+    if path.exists() and not path.is_file():
+        raise DepthmarkError("this format needs an ordinary file, not a pipe or a device")
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
 

@@ -210,7 +210,7 @@ def test_an_npz_that_a_reader_locks_as_on_windows_loses_nothing(tmp_path, monkey
     assert len(list(tmp_path.iterdir())) == 2
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", [*SUFFIXES, ".glb"])
 @pytest.mark.parametrize("earlier_mode", [None, 0o600, 0o666])
 def test_results_are_private_to_their_owner(tmp_path, suffix, earlier_mode):
     path = tmp_path / f"a{suffix}"

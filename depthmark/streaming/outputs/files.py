@@ -8,6 +8,7 @@ import orjson
 
 from depthmark.streaming.outputs.base import FileOutput, RunMetadata
 from depthmark.streaming.outputs.csv_file import CsvFile
+from depthmark.streaming.outputs.glb_file import GlbFile
 from depthmark.streaming.outputs.jsonl_file import JsonLinesFile
 from depthmark.streaming.outputs.npz_file import NpzFile
 from depthmark.utils.files import create_file, replacing
@@ -32,6 +33,7 @@ FORMATS: dict[str, Callable[[Path, RunMetadata], FileOutput]] = {
     ".jsonl": lambda path, about: JsonLinesFile(create_file(path, buffering=0)),
     ".csv": _open_csv,
     ".npz": lambda path, about: NpzFile(path, about.names),
+    ".glb": lambda path, about: GlbFile(path),
 }
 
 

@@ -12,11 +12,10 @@ from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 
-from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.streaming.fields import FIELDS
 from depthmark.streaming.outputs.table import Table
-from depthmark.utils.files import check_writable, move_into_place, replacing, unfinished_path
+from depthmark.utils.files import check_rewritable, move_into_place, replacing, unfinished_path
 
 _FIRST_ROWS = 256
 _PIECE_BYTES = 2**20
@@ -45,9 +44,7 @@ class NpzFile:
     """
 
     def __init__(self, path: Path, names: tuple[str, ...]) -> None:
-        if path.exists() and not path.is_file():
-            raise DepthmarkError("an .npz must be an ordinary file, not a pipe or a folder")
-        check_writable(path)
+        check_rewritable(path)
         self.saved = 0
         self._path, self._table = path.resolve(), Table(names)
         self._current = self._path  # the newest copy, which is hidden until it can be renamed

@@ -8,7 +8,11 @@ _GONE_AFTER_S = 2.5  # longer than the tracker keeps an id for a face that is hi
 
 
 class OneFace:
-    """Stays on the nearest face that it first sees, until that id has ended, or on `face_id`."""
+    """Follows the nearest face that it first sees, until that id has ended.
+
+    Args:
+        face_id: The only id to follow, instead.
+    """
 
     def __init__(self, face_id: int | None = None) -> None:
         self._id, self._is_pinned = face_id, face_id is not None
@@ -16,11 +20,12 @@ class OneFace:
         self._seen_at_s = self._heard_at_s = 0.0
 
     def is_about(self, result: Result) -> bool:
-        """False for another camera's result, while this face's camera still sends."""
+        """Return False for another camera's result, as long as this face's camera still sends."""
         is_silent = time.monotonic() - self._heard_at_s > _GONE_AFTER_S
         return self._camera in (None, (result.run_id, result.source)) or is_silent
 
     def pick(self, result: Result) -> Face | None:
+        """Return the followed face in the next result, or None if it is not there."""
         if not self.is_about(result):
             return None
         camera, self._heard_at_s = (result.run_id, result.source), time.monotonic()

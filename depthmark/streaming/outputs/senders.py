@@ -6,14 +6,18 @@ import socket
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from depthmark.errors import DepthmarkError, error_context, requires_extra
-from depthmark.streaming.outputs import opentrack
+from depthmark.streaming.outputs import livelink, opentrack
 from depthmark.streaming.outputs.base import Output, RunMetadata
 from depthmark.streaming.outputs.one_face import OneFace
+from depthmark.streaming.vrm import read_avatar_bones
 
 log = logging.getLogger(__name__)
+
+_MAX_NAME_CHARACTERS = 64
 
 
 @dataclass
@@ -57,7 +61,16 @@ def _open_opentrack(request: _Request) -> Output:
 def _open_vmc(request: _Request) -> Output:
     with requires_extra("vmc", "it"):
         from depthmark.streaming.outputs.vmc import VmcSender
-    return VmcSender(request.udp(39539), request.face)
+    avatar = request.options.get("avatar")
+    bones_m = None if avatar is None else read_avatar_bones(Path(avatar).expanduser())
+    return VmcSender(request.udp(39539), request.face, bones_m)
+
+
+def _open_livelink(request: _Request) -> Output:
+    subject, signs = request.options.get("name") or "depthmark", request.signs(livelink.AXES)
+    if len(subject) > _MAX_NAME_CHARACTERS:
+        raise DepthmarkError(f"the name may have at most {_MAX_NAME_CHARACTERS} characters")
+    return livelink.LiveLinkSender(request.udp(11111), request.face, subject, signs)
 
 
 def _open_lsl(request: _Request) -> Output:
@@ -70,7 +83,8 @@ def _open_lsl(request: _Request) -> Output:
 # For each scheme: the function that opens it, what follows "://", and its options besides `id`.
 PROTOCOLS = {
     "opentrack": (_open_opentrack, "HOST:PORT", ("flip",)),
-    "vmc": (_open_vmc, "HOST:PORT", ()),
+    "vmc": (_open_vmc, "HOST:PORT", ("avatar",)),
+    "livelink": (_open_livelink, "HOST:PORT", ("name", "flip")),
     "lsl": (_open_lsl, "NAME", ("wait_s",)),
 }
 
@@ -94,7 +108,7 @@ def open_sender(url: str, about: RunMetadata, stack: ExitStack) -> Output:
         open_protocol, _, known = PROTOCOLS[parts.scheme]
         options = dict(parse_qsl(parts.query, keep_blank_values=True))
         if unknown := options.keys() - {"id", *known}:
-            raise DepthmarkError(f"it takes {' and '.join(('id', *known))}, not {min(unknown)!r}")
+            raise DepthmarkError(f"it takes {', '.join(known)} and id, not {min(unknown)!r}")
         face = OneFace(int(options["id"]) if "id" in options else None)
         sender = open_protocol(_Request(parts, options, face, about, stack))
         return stack.enter_context(closing(sender))

@@ -1,55 +1,90 @@
-"""The head and the blendshapes for an avatar, in the Virtual Motion Capture protocol."""
+"""Sends the head, the eyes and the blendshapes to an avatar by the VMC protocol.
 
-from collections.abc import Callable, Iterator
+Unity's avatars have x to their right, y up and z forward. Those are the head's axes all reversed,
+which leaves a rotation as it is.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 
-import cv2
-import numpy as np
 from pythonosc.osc_bundle_builder import IMMEDIATELY, OscBundleBuilder
 from pythonosc.osc_message_builder import build_msg
 
 from depthmark.face import Face, Result
+from depthmark.streaming.angles import eye_angles_deg, quaternion
 from depthmark.streaming.outputs.one_face import OneFace
 
-_HEAD_ABOVE_NECK_M = (0.0, 0.07, 0.0)
-_MESSAGES_IN_BUNDLE = 20  # so that one fits an Ethernet frame
-# VRM 0's shapes, which every avatar has: each is the mean of the weights whose names start so.
+# A bone's message must give its position too, and some receivers move the bone there. A guess would
+# pull the eyes out of their sockets, so without the avatar's own bones only the head is sent.
+_TYPICAL_BONES_M = {"Head": (0.0, 0.07, 0.0)}
+_MESSAGES_IN_BUNDLE = 20  # so that a bundle fits in an Ethernet frame
+# Every avatar has VRM 0's shapes. Each is the mean of those ARKit weights that are in sight.
 _VRM_SHAPES = {
-    "A": "jawOpen", "I": "mouthStretch", "U": "mouthPucker", "E": "mouthLowerDown",
-    "O": "mouthFunnel", "Blink_L": "eyeBlinkLeft", "Blink_R": "eyeBlinkRight", "Joy": "mouthSmile",
-    "Angry": "browDown", "Sorrow": "mouthFrown",
-}  # fmt: skip
-
-
-def _messages(face: Face) -> Iterator[tuple[str, list]]:
-    # The head's axes are those of Unity's avatar, all reversed, which leaves a rotation as it is.
-    turn = cv2.Rodrigues(face.pose.matrix[:3, :3])[0].ravel()
-    angle = np.linalg.norm(turn)
-    quaternion = np.r_[turn * np.sinc(angle / (2 * np.pi)) / 2, np.cos(angle / 2)]
-    yield "/VMC/Ext/Bone/Pos", ["Head", *_HEAD_ABOVE_NECK_M, *quaternion.tolist()]
-    for shape, start in _VRM_SHAPES.items():
-        if weights := [w for name, w in face.blendshapes.items() if name.startswith(start)]:
-            yield "/VMC/Ext/Blend/Val", [shape, fmean(weights)]
-    for name, weight in face.blendshapes.items():  # as avatars with "perfect sync" spell them
-        yield "/VMC/Ext/Blend/Val", [name[0].upper() + name[1:], float(weight)]
-    yield "/VMC/Ext/Blend/Apply", []
+    "A": ("jawOpen",),
+    "I": ("mouthStretchLeft", "mouthStretchRight"),
+    "U": ("mouthPucker",),
+    "E": ("mouthLowerDownLeft", "mouthLowerDownRight"),
+    "O": ("mouthFunnel",),
+    "Blink_L": ("eyeBlinkLeft",),
+    "Blink_R": ("eyeBlinkRight",),
+    "Joy": ("mouthSmileLeft", "mouthSmileRight"),
+    "Angry": ("browDownLeft", "browDownRight"),
+    "Sorrow": ("mouthFrownLeft", "mouthFrownRight"),
+    "LookUp": ("eyeLookUpLeft", "eyeLookUpRight"),
+    "LookDown": ("eyeLookDownLeft", "eyeLookDownRight"),
+    "LookLeft": ("eyeLookOutLeft", "eyeLookInRight"),
+    "LookRight": ("eyeLookInLeft", "eyeLookOutRight"),
+}
 
 
 class VmcSender:
-    def __init__(self, send: Callable[[bytes], None], face: OneFace) -> None:
-        self._send, self._face = send, face
+    """Sends bundles of OSC messages for each frame. What is hidden is left out.
+
+    Args:
+        send: Sends one UDP packet.
+        face: Chooses the face to follow.
+        bones_m: The avatar's own bone positions, from `read_avatar_bones`, if they are known.
+    """
+
+    def __init__(
+        self,
+        send: Callable[[bytes], None],
+        face: OneFace,
+        bones_m: Mapping[str, Sequence[float]] | None = None,
+    ) -> None:
+        self._send, self._face, self._bones_m = send, face, bones_m or _TYPICAL_BONES_M
 
     def write(self, result: Result) -> None:
+        """Send whether a face is seen, the time, and the followed face."""
         if not self._face.is_about(result):
             return
         face = self._face.pick(result)
         messages = [("/VMC/Ext/OK", [int(bool(face))]), ("/VMC/Ext/T", [float(result.time_s)])]
-        messages += _messages(face) if face else ()
+        messages += [*self._bones(face), *_shapes(face)] if face else ()
         for start in range(0, len(messages), _MESSAGES_IN_BUNDLE):
             bundle = OscBundleBuilder(IMMEDIATELY)
             for address, arguments in messages[start : start + _MESSAGES_IN_BUNDLE]:
                 bundle.add_content(build_msg(address, arguments))  # type: ignore[arg-type]
             self._send(bundle.build().dgram)
 
+    def _bones(self, face: Face) -> Iterator[tuple[str, list]]:
+        pose = face.pose
+        rotations = {"Head": quaternion(pose.yaw_deg, pose.pitch_deg, pose.roll_deg)}
+        rotations |= {f"{side}Eye": quaternion(*deg) for side, deg in eye_angles_deg(face).items()}
+        for bone, rotation in rotations.items():
+            if bone in self._bones_m:
+                yield "/VMC/Ext/Bone/Pos", [bone, *self._bones_m[bone], *rotation]
+        if face.gaze is not None and (target := -face.gaze @ pose.matrix[:3, :3])[2] > 0:
+            yield "/VMC/Ext/Set/Eye", [1, *target.tolist()]  # a point a metre from the head
+
     def close(self) -> None:
-        pass
+        """Do nothing, since the socket belongs to the caller."""
+
+
+def _shapes(face: Face) -> Iterator[tuple[str, list]]:
+    for shape, names in _VRM_SHAPES.items():
+        if weights := [face.blendshapes[name] for name in names if name in face.blendshapes]:
+            yield "/VMC/Ext/Blend/Val", [shape, fmean(weights)]
+    for name, weight in face.blendshapes.items():  # as avatars with "perfect sync" spell them
+        yield "/VMC/Ext/Blend/Val", [name[0].upper() + name[1:], float(weight)]
+    yield "/VMC/Ext/Blend/Apply", []
