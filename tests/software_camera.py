@@ -39,6 +39,9 @@ class SoftwareCamera:
         self.device.register_info(rs.camera_info.usb_type_descriptor, usb)
         stereo, rgb = self.device.add_sensor("Stereo Module"), self.device.add_sensor("RGB Camera")
         stereo.add_read_only_option(rs.option.depth_units, UNIT_M)
+        switch = rs.option_range()
+        switch.min, switch.max, switch.step, switch.default = 0, 1, 1, 1
+        rgb.add_option(rs.option.auto_exposure_priority, switch)
         self.streams = {}
         for uid, (field, size, fps) in enumerate(modes):
             video, sensor = rs.video_stream(), rgb if field == "color" else stereo

@@ -1,18 +1,32 @@
 """Through the real SDK, with its software device for a camera."""
 
 import json
+import re
 import sqlite3
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import DEMO, assert_one_line_error, damage, damaged, error_mm, run, shared_data, take
+from helpers import (
+    DEMO,
+    ROOT,
+    assert_one_line_error,
+    damage,
+    damaged,
+    error_mm,
+    run,
+    shared_data,
+    take,
+)
 from hypothesis import given, settings
+from packaging.requirements import Requirement
 
 from depthmark import DepthmarkError, Tracker, open_source
+from depthmark.capture.realsense import sdk
 from depthmark.capture.realsense.camera import RealSenseCamera
 from depthmark.capture.realsense.profiles import choices
 from depthmark.capture.realsense.sdk import load_sdk, usable_streams
@@ -202,6 +216,75 @@ def test_a_camera_in_use_says_so(software):
     sensor.open(profile)
     with pytest.raises(DepthmarkError, match="close other programs"):
         next(iter(RealSenseCamera(devices=lambda: [camera.device])))
+
+
+@contextmanager
+def streaming(camera, fields=None):
+    """A live source on that software camera, which emits a frame whenever one is awaited."""
+    with RealSenseCamera(devices=lambda: [camera.device]) as source:
+
+        def frames():
+            for number, frame in enumerate(source.poll()):
+                if frame is not None:
+                    yield frame
+                camera.emit(number, 0, fields=fields)
+
+        yield frames()
+
+
+def test_colour_keeps_its_rate_in_dim_light_and_the_setting_is_restored(rs, software, caplog):
+    caplog.set_level("INFO")
+    camera, option = software.SoftwareCamera(), rs.option.auto_exposure_priority
+    sensor = camera.streams["color"][0]
+    with streaming(camera) as frames:
+        assert next(frames).color is not None
+        assert sensor.get_option(option) == 0
+    assert sensor.get_option(option) == 1
+    (message,) = caplog.messages
+    assert "opened depth 424x240@30, color 640x360@30, infrared 424x240@30" in message
+
+
+def test_colour_that_another_program_holds_is_named(software, caplog):
+    camera = software.SoftwareCamera()
+    sensor, profile = camera.streams["color"]
+    sensor.open(profile)
+    with streaming(camera) as frames:
+        frame = next(frames)
+    assert (frame.color, frame.infrared.shape) == (None, frame.depth.shape)
+    (message,) = caplog.messages
+    assert "color stream did not open: another program" in message
+    assert "points_px is in the depth image" in message
+
+
+def test_colour_that_opens_but_stays_silent_is_named_once(software, caplog):
+    with streaming(software.SoftwareCamera(), ["depth", "infrared"]) as frames:
+        assert [frame.color for frame in islice(frames, 3)] == [None] * 3
+    (message,) = caplog.messages
+    assert "no colour frames arrive; points_px is in the depth image" in message
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "has_wheel"),
+    [
+        ("linux", "x86_64", (3, 11), True),
+        ("linux", "aarch64", (3, 10), True),
+        ("linux", "aarch64", (3, 11), False),
+        ("linux", "aarch64", (3, 12), True),
+        ("darwin", "arm64", (3, 12), False),
+    ],
+)
+def test_the_sdk_is_required_and_advised_only_where_it_has_a_wheel(
+    monkeypatch, system, machine, python, has_wheel
+):
+    where = {"sys_platform": system, "platform_machine": machine}
+    where["python_version"] = "{}.{}".format(*python)
+    lines = re.findall('"(pyrealsense2>.*)",', (ROOT / "pyproject.toml").read_text())
+    assert any(Requirement(line).marker.evaluate(where) for line in lines) == has_wheel
+    monkeypatch.setitem(sys.modules, "pyrealsense2", None)
+    monkeypatch.setattr(sdk, "sys", SimpleNamespace(platform=system, version_info=python))
+    monkeypatch.setattr(sdk.platform, "machine", lambda: machine)
+    with pytest.raises(DepthmarkError, match="pip install" if has_wheel else "build librealsense"):
+        load_sdk()
 
 
 @pytest.mark.alone

@@ -1,4 +1,4 @@
-"""A live RealSense D400 camera, reopened whenever it is unplugged or stalls."""
+"""A live RealSense D400 camera, which is reopened whenever it is unplugged or stalls."""
 
 import logging
 import threading
@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from depthmark.capture.base import POLL_S, Fields, Source
-from depthmark.capture.realsense.profiles import choices
+from depthmark.capture.realsense.profiles import choices, mode_name
 from depthmark.capture.realsense.sdk import (
     Stream,
     StreamImage,
@@ -29,15 +29,16 @@ log = logging.getLogger(__name__)
 _FIRST_FRAME_S, _STALL_S = 5.0, 1.0
 _SILENT_SPELLS_TO_RESET = 3
 _BACK_OFF_S = (0.1, 0.2, 0.4, 0.8)
-_PARTNER_WAIT_S = 0.008  # for the colour and infrared of the same moment
+_PARTNER_WAIT_S = 0.008  # Depth waits this long for the colour and infrared of its moment.
 _STALE_PARTNER_NS = 10**9
 _CLOCK_TRUST_NS = 500_000_000
-_MAX_MISSED_FRAMES = 1000  # a larger step is a frame counter that was reset
+_MAX_MISSED_FRAMES = 1000  # A larger step means that the frame counter was reset.
 _NO_ACCESS = "cannot start it: close other programs that use it, and check its udev rules"
+_WITHOUT_COLOR = "points_px is in the depth image, not the colour image"
 
 
 def _host_time_ns(frame: Any) -> int:
-    """The device's time if the SDK maps it to this computer's clock, else the time of arrival."""
+    """Return the device's time if the SDK maps it to this computer's clock, or else now."""
     now_ns, device_ns = time.time_ns(), round(frame.timestamp * 1e6)
     is_mapped = frame.frame_timestamp_domain.name != "hardware_clock"
     return (
@@ -48,7 +49,17 @@ def _host_time_ns(frame: Any) -> int:
 
 
 class RealSenseCamera(Source):
-    """`devices` lists what is plugged in. With `wait`, a missing camera is no error."""
+    """The depth, colour and infrared frames of one camera.
+
+    Args:
+        serial: The camera's serial number. By default it is the lowest that is plugged in.
+        profile: The depth stream's mode, such as "848x480@30". By default the best is chosen.
+        wait: Whether to wait for a missing camera, and not to fail.
+        devices: Lists the cameras that are plugged in, in place of the SDK.
+
+    Raises:
+        DepthmarkError: The SDK or the camera is missing, or the camera lacks the profile.
+    """
 
     def __init__(
         self,
@@ -73,8 +84,9 @@ class RealSenseCamera(Source):
         found = {device_info(device, "serial_number"): device for device in self._devices()}
         if not found:
             raise DepthmarkError(
-                "no RealSense camera found: plug one into a USB 3 port (on Linux, install "
-                "librealsense's udev rules too), or try --camera demo"
+                "no RealSense camera found: plug a D400 into a USB 3 port (on Linux, install "
+                "librealsense's udev rules too), or try --camera demo. The SDK no longer sees "
+                "an L515 or an SR300"
             )
         if self._serial and self._serial not in found:
             raise DepthmarkError(
@@ -101,7 +113,7 @@ class RealSenseCamera(Source):
                         last_ns = fields["timestamp_ns"] = max(fields["timestamp_ns"], last_ns + 1)
                         yield Frame(**fields, source=self.name, index=index)
                 cause = "no frames arrive"
-                if index < 0:  # a mode that has worked is kept, but one that never has is not
+                if index < 0:  # Only a mode that has never worked is given up.
                     choice += 1
                 if failures % _SILENT_SPELLS_TO_RESET == _SILENT_SPELLS_TO_RESET - 1:
                     _quietly(self._find().hardware_reset)
@@ -120,31 +132,63 @@ class RealSenseCamera(Source):
         self.is_opening = False
         device = self._find()
         options = self._choices(device)
-        for number in range(len(options)):
+        first_choice %= len(options)
+        causes: dict[str, str] = {}  # why each stream could not be opened
+        for streams in options[:first_choice]:
+            causes |= dict.fromkeys(streams, "no frames arrived while it was open")
+        for streams in options[first_choice:] + options[:first_choice]:
             try:
-                return _Session(device, options[(first_choice + number) % len(options)])
+                session = _Session(self.name, device, streams)
             except RuntimeError as error:
-                refusal = error
+                refusal, detail = error, " ".join(str(error).split())
+                causes |= dict.fromkeys(streams, f"another program may be using it ({detail})")
+            else:
+                self._report_streams(device, streams, causes)
+                return session
         raise refusal
+
+    def _report_streams(
+        self, device: Any, streams: dict[str, Stream], causes: dict[str, str]
+    ) -> None:
+        modes = ", ".join(f"{field} {mode_name(stream)}" for field, stream in streams.items())
+        log.info("%s: opened %s", self.name, modes)
+        for field in sorted({stream.field for stream in usable_streams(device)} - set(streams)):
+            cause = causes.get(field, "none of its modes fits beside depth on this USB port")
+            effect = f"; {_WITHOUT_COLOR}" if field == "color" else ""
+            log.warning("%s: the %s stream did not open: %s%s", self.name, field, cause, effect)
 
 
 class _Session:
     """One spell of streaming. The SDK's threads deliver images, and `frames` pairs them up."""
 
-    def __init__(self, device: Any, streams: dict[str, Stream]) -> None:
-        self._device, self._streams = device, streams
+    def __init__(self, name: str, device: Any, streams: dict[str, Stream]) -> None:
+        self._name, self._device, self._streams = name, device, streams
         self._images = {field: deque[StreamImage](maxlen=4) for field in streams}
         self._arrived = threading.Condition()
         self._calibrated = calibration(streams)
+        sensors = {id(stream.sensor): stream.sensor for stream in streams.values()}
         with ExitStack() as started:
-            for sensor in {
-                id(stream.sensor): stream.sensor for stream in streams.values()
-            }.values():
+            for sensor in sensors.values():
                 sensor.open([s.profile for s in streams.values() if s.sensor is sensor])
                 started.callback(_quietly, sensor.close)
                 sensor.start(self._on_frame)
                 started.callback(_quietly, sensor.stop)
+            if "color" in streams:
+                self._hold_frame_rate(streams["color"].sensor, started)
             self.close = started.pop_all().close
+
+    def _hold_frame_rate(self, sensor: Any, undo: ExitStack) -> None:
+        """Stop auto-exposure from slowing the colour stream in dim light, until `undo` closes.
+
+        A slower stream leaves some depth frames without colour, and the route would alternate.
+        """
+        option = load_sdk().option.auto_exposure_priority
+        try:
+            if sensor.supports(option) and (previous := sensor.get_option(option)):
+                sensor.set_option(option, 0)
+                undo.callback(_quietly, lambda: sensor.set_option(option, previous))
+        except RuntimeError as error:
+            log.warning("%s: colour may slow down in dim light (%s)", self._name, error)
 
     def _on_frame(self, frame: Any) -> None:
         stream = self._streams[frame.profile.stream_type().name]
@@ -154,9 +198,9 @@ class _Session:
             self._arrived.notify()
 
     def frames(self) -> Generator[tuple[int, Fields | None], None, None]:
-        """Each frame's step from the last, and its fields. Ends when the camera falls silent."""
+        """Yield each frame's step in number and its fields, until the camera falls silent."""
         colour_due_s = time.monotonic() + _STALL_S
-        silence_left_s, last_number = _FIRST_FRAME_S, None
+        silence_left_s, last_number, lacked_colour = _FIRST_FRAME_S, None, False
         while silence_left_s > 0:
             images = self._next_images()
             silence_left_s = _STALL_S if images else silence_left_s - POLL_S
@@ -165,6 +209,9 @@ class _Session:
             if not images or (lacks_colour and time.monotonic() < colour_due_s):
                 yield 0, None
                 continue
+            if lacks_colour and not lacked_colour:
+                log.warning("%s: no colour frames arrive; %s", self._name, _WITHOUT_COLOR)
+            lacked_colour = lacks_colour
             number = images["depth"].number
             step = 1 if last_number is None else number - last_number
             last_number = number
@@ -195,5 +242,5 @@ class _Session:
 
 
 def _quietly(command: Callable[[], None]) -> None:
-    with suppress(RuntimeError):  # an unplugged camera refuses everything
+    with suppress(RuntimeError):  # An unplugged camera refuses everything.
         command()

@@ -16,12 +16,17 @@ import numpy as np
 from depthmark.capture.base import Fields
 from depthmark.errors import DepthmarkError
 
-DAMAGED = "it is cut off, damaged or no RealSense recording"
+DAMAGED = "it is cut off, damaged or not a RealSense recording"
 _LOGGED_DAMAGE = b"Failed to read next frame from file:"
 _MAX_FRAME_BYTES = 2**27
 
 
 def read_realsense_file(path: Path) -> Generator[Fields, None, None]:
+    """Yield each depth frame once, with the colour and infrared images nearest to it in time.
+
+    Raises:
+        DepthmarkError: The SDK is missing, or the file is damaged from here on.
+    """
     command = [sys.executable, "-m", "depthmark.capture.realsense.player", str(path)]
     with (
         TemporaryFile() as log,

@@ -1,6 +1,6 @@
 """Plays a RealSense recording to standard output: every depth frame once, in order.
 
-`realsense_file` reads it: a msgpack map of arrays for each frame, and a string for an error.
+`file.py` reads that output: a msgpack map of arrays for each frame, and a string for an error.
 """
 
 import faulthandler
@@ -26,15 +26,15 @@ from depthmark.capture.realsense.sdk import (
 )
 from depthmark.errors import DepthmarkError
 
-_HANG_S = 60.0  # for one frame, or to open the file
+_HANG_S = 60.0  # This is the limit for one frame, and for opening the file.
 _CLOCK_JUMP_NS = 2 * 10**9
-_devices: list[Any] = []  # never released: that would stop a playback, and can deadlock
+_devices: list[Any] = []  # Releasing a device would stop its playback, and can deadlock.
 
 
 def _frames(path: str) -> Iterator[Fields]:
     streams = _load(path)
     calibrated = calibration(streams)
-    # One playback for each stream. The SDK's threads then cannot change how frames pair up,
+    # Each stream has its own playback. The SDK's threads then cannot change how frames pair up,
     # and a stream that pauses cannot block the others.
     partners = {field: _Nearest(_play(path, field)) for field in streams if field != "depth"}
     for depth in _play(path, "depth"):
@@ -60,13 +60,13 @@ def _play(path: str, field: str) -> Iterator[StreamImage]:
     def on_frame(frame: Any) -> None:
         try:
             images.put(copy_image(frame, stream, lambda f: round(f.timestamp * 1e6)))
-        except Exception as error:  # the SDK's thread would swallow it, and the frame with it
+        except Exception as error:  # The SDK's thread would swallow it, and the frame with it.
             images.put(error)
 
     device.set_real_time(False)
     device.set_status_changed_callback(lambda s: images.put(None) if s.name == "stopped" else None)
     stream.sensor.open(stream.profile)
-    stream.sensor.start(on_frame)  # a lone sensor misses no frame, so playback needs no pause
+    stream.sensor.start(on_frame)  # A lone sensor misses no frame, so no pause is needed.
     while (item := images.get()) is not None:
         if isinstance(item, Exception):
             raise item
@@ -82,6 +82,7 @@ class _Nearest:
         self._last_ns: int | None = None
 
     def to(self, timestamp_ns: int) -> StreamImage | None:
+        """Return the image nearest to that time, or None if the stream is empty."""
         jumped = self._last_ns is not None and abs(timestamp_ns - self._last_ns) > _CLOCK_JUMP_NS
         self._last_ns = timestamp_ns
         # After a clock jump, the images from before it are behind us, whatever their times say.
@@ -105,7 +106,7 @@ def _write_frames(path: str, output: BinaryIO) -> None:
     sdk.log_to_console(sdk.log_severity.error)
     faulthandler.dump_traceback_later(_HANG_S, exit=True)
     for fields in _frames(path):
-        faulthandler.cancel_dump_traceback_later()  # a slow reader is no hang
+        faulthandler.cancel_dump_traceback_later()  # A slow reader is not a hang.
         arrays = {name: np.asarray(value) for name, value in fields.items()}
         msgpack.pack({n: (a.dtype.str, a.shape, a.tobytes()) for n, a in arrays.items()}, output)
         output.flush()
@@ -116,7 +117,7 @@ def _main(path: str) -> None:
     exit_code = 1
     try:
         with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as output:
-            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # where the SDK writes its log
+            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The SDK logs to standard output.
             try:
                 _write_frames(path, output)
             except DepthmarkError as error:
@@ -125,7 +126,7 @@ def _main(path: str) -> None:
                 msgpack.pack(f"{DAMAGED} ({' '.join(str(error).split()):.160})", output)
         exit_code = 0
     finally:
-        os._exit(exit_code)  # the SDK's threads may be blocked in a callback
+        os._exit(exit_code)  # The SDK's threads may be blocked in a callback.
 
 
 if __name__ == "__main__":

@@ -3,14 +3,15 @@
 from depthmark.capture.realsense.sdk import FORMATS, Stream
 from depthmark.errors import DepthmarkError
 
-_BEST_SIZE = (848, 480)  # the D400's native depth mode, and the one with a near minimum range
+_BEST_SIZE = (848, 480)  # This is the D400's native depth mode, and its minimum range is short.
 _BEST_FPS = 30
-_USB2_BYTES_PER_S = 28e6  # of the 35 MB/s or so that a USB 2 port really carries
-_BYTES_PER_PX = {"depth": 2, "color": 2, "infrared": 1}  # colour travels as YUYV
+_USB2_BYTES_PER_S = 28e6  # A USB 2 port really carries about 35 MB/s.
+_BYTES_PER_PX = {"depth": 2, "color": 2, "infrared": 1}  # Colour travels as YUYV.
 _MAX_DEPTH_MODES = 2
 
 
-def _label(stream: Stream) -> str:
+def mode_name(stream: Stream) -> str:
+    """Return the stream's mode as `--profile` spells it, such as "848x480@30"."""
     return "{}x{}@{}".format(*stream.size, stream.fps)
 
 
@@ -25,18 +26,22 @@ def _distance(stream: Stream, size: tuple[int, int], fps: int) -> tuple[float, .
 
 
 def choices(offered: list[Stream], is_usb2: bool, profile: str | None) -> list[dict[str, Stream]]:
-    """Sets of streams to try, best first. Each falls back on depth with less beside it."""
+    """Return the sets of streams to try, from the best down to depth alone.
+
+    Raises:
+        DepthmarkError: The camera offers no depth, or none in the mode that `profile` names.
+    """
     depths = [stream for stream in offered if stream.field == "depth"]
     if not depths:
         raise DepthmarkError("it offers no depth stream")
-    if profile and profile not in map(_label, depths):
-        modes = ", ".join(dict.fromkeys(map(_label, depths)))
+    if profile and profile not in map(mode_name, depths):
+        modes = ", ".join(dict.fromkeys(map(mode_name, depths)))
         raise DepthmarkError(f"it has no profile {profile} on this USB port, only {modes}")
-    depths = [stream for stream in depths if profile in (None, _label(stream))]
+    depths = [stream for stream in depths if profile in (None, mode_name(stream))]
     depths.sort(key=lambda stream: _distance(stream, _BEST_SIZE, _BEST_FPS))
 
     sets: list[dict[str, Stream]] = []
-    for fields in (("color", "infrared"), ("color",), ()):
+    for fields in (("color", "infrared"), ("color",), ("infrared",), ()):
         found = [_with_partners(depth, fields, offered) for depth in depths]
         fitting = [s for s in found if not is_usb2 or not fields or _load(s) <= _USB2_BYTES_PER_S]
         sets += [streams for streams in fitting[:_MAX_DEPTH_MODES] if streams not in sets]
@@ -53,7 +58,7 @@ def _with_partners(
             stream
             for stream in offered
             if stream.field == field
-            and (stream.sensor is not depth.sensor or _label(stream) == _label(depth))
+            and (stream.sensor is not depth.sensor or mode_name(stream) == mode_name(depth))
         ]
         if options:
             streams[field] = min(options, key=lambda s: _distance(s, depth.size, depth.fps))

@@ -1,5 +1,7 @@
 """What live RealSense cameras and their recordings share: the SDK, calibration and pixels."""
 
+import platform
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,12 +22,15 @@ FORMATS: dict[str, dict[str, int | None]] = {
         "bgra8": cv2.COLOR_BGRA2RGB,
         "yuyv": cv2.COLOR_YUV2RGB_YUYV,
     },
-    "infrared": {"y8": None},  # Y16 is not rectified, so it does not share the depth's pixels
+    "infrared": {"y8": None},  # Y16 is not rectified, so its pixels are not the depth's.
 }
+_ARM_PYTHONS = ((3, 10), (3, 12))
 _BROWN_CONRADY = ("brown_conrady", "inverse_brown_conrady", "modified_brown_conrady")
 
 
 class Stream(NamedTuple):
+    """One mode that a sensor offers, and the field of a `Frame` that it would fill."""
+
     sensor: Any
     profile: Any
     field: str
@@ -35,6 +40,8 @@ class Stream(NamedTuple):
 
 
 class StreamImage(NamedTuple):
+    """One image of a stream, copied out of the SDK."""
+
     timestamp_ns: int
     pixels: np.ndarray
     number: int
@@ -42,22 +49,34 @@ class StreamImage(NamedTuple):
 
 
 def load_sdk() -> Any:
+    """Import and return pyrealsense2, or raise a DepthmarkError that says how to get it."""
     try:
         import pyrealsense2
     except ModuleNotFoundError:
-        raise DepthmarkError("the RealSense SDK is missing: pip install pyrealsense2") from None
+        raise DepthmarkError(f"the RealSense SDK is missing: {_how_to_get_sdk()}") from None
     except ImportError as error:
         remedy = "install libusb (Debian and Ubuntu: sudo apt install libusb-1.0-0)"
         raise DepthmarkError(f"the RealSense SDK cannot load ({error}): {remedy}") from None
     return pyrealsense2
 
 
+def _how_to_get_sdk() -> str:
+    build = "build librealsense with its Python bindings"
+    if sys.platform == "darwin":
+        return f"there is no wheel of pyrealsense2 for macOS, so {build}"
+    if platform.machine() == "aarch64" and sys.version_info[:2] not in _ARM_PYTHONS:
+        return f"its ARM wheels are for Python 3.10 and 3.12, so use one of those, or {build}"
+    return "pip install pyrealsense2"
+
+
 def device_info(device: Any, name: str) -> str:
+    """Return one of the device's `camera_info` texts, or "" if it has none of that name."""
     key = getattr(load_sdk().camera_info, name)
     return device.get_info(key) if device.supports(key) else ""
 
 
 def usable_streams(device: Any) -> list[Stream]:
+    """Return every mode of the device that a `Frame` can take."""
     streams = []
     for sensor in device.query_sensors():
         for profile in sensor.get_stream_profiles():
@@ -71,7 +90,7 @@ def usable_streams(device: Any) -> list[Stream]:
 
 
 def calibration(streams: dict[str, Stream]) -> Fields:
-    """Must be read while the device is alive."""
+    """Return a frame's calibration fields. The streams' device must still be alive."""
     depth = streams["depth"].profile
     K, distortion = _lens(depth)
     if distortion.any():
@@ -80,7 +99,7 @@ def calibration(streams: dict[str, Stream]) -> Fields:
         return {"K": K}
     color_K, color_distortion = _lens(streams["color"].profile)
     extrinsics = depth.get_extrinsics_to(streams["color"].profile)
-    rotation = np.reshape(extrinsics.rotation, (3, 3)).T  # the SDK stores columns
+    rotation = np.reshape(extrinsics.rotation, (3, 3)).T  # The SDK stores columns.
     return {
         "K": K,
         "color_K": color_K,
@@ -98,7 +117,10 @@ def _lens(profile: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def copy_image(frame: Any, stream: Stream, clock_ns: Callable[[Any], int]) -> StreamImage:
-    """A view would hold the frame, and the SDK drops frames silently once its pool is held."""
+    """Copy an SDK frame, with the time that `clock_ns` reads from it.
+
+    A view would hold the frame, and the SDK drops frames silently once its whole pool is held.
+    """
     timestamp_ns, pixels = clock_ns(frame), np.asanyarray(frame.get_data())
     conversion = FORMATS[stream.field][stream.format]
     if conversion is None:
@@ -106,12 +128,13 @@ def copy_image(frame: Any, stream: Stream, clock_ns: Callable[[Any], int]) -> St
     else:
         pixels = cv2.cvtColor(pixels.view(np.uint8).reshape(*pixels.shape[:2], -1), conversion)
     depth_scale = None
-    if stream.field == "depth":  # the SDK's float32 makes 0.0010000000475 of a millimetre
+    if stream.field == "depth":  # The SDK's float32 turns 0.001 into 0.0010000000475.
         depth_scale = float(f"{frame.as_depth_frame().get_units():.7g}")
     return StreamImage(timestamp_ns, pixels, frame.frame_number, depth_scale)
 
 
 def frame_fields(images: dict[str, StreamImage], calibrated: Fields) -> Fields:
+    """Return the fields of a `Frame`, from one image of each stream and their calibration."""
     depth = images["depth"]
     fields = calibrated | {field: image.pixels for field, image in images.items()}
     fields |= {"depth_scale": depth.depth_scale, "timestamp_ns": depth.timestamp_ns}
