@@ -41,6 +41,7 @@ class Settings(BaseModel):
     mirrored: bool = False
     depth_scale: float | None = Field(None, gt=0)
     intrinsics: Path | tuple[float, float, float, float] | None = None
+    topic: Annotated[tuple[str, ...], _AsList] = ()
     record: Path | None = None
 
     out: Annotated[tuple[Path, ...], _AsList] = ()
@@ -56,8 +57,11 @@ class Settings(BaseModel):
     hang_timeout_s: float = Field(1.5, ge=0.5)
 
     def source_overrides(self) -> dict[str, Any]:
-        """What the user says that a file or a webcam does not."""
-        return {name: getattr(self, name) for name in ("depth_scale", "intrinsics", "mirrored")}
+        """Return the arguments of `open_source` that complete or correct what a source says."""
+        overrides = {
+            name: getattr(self, name) for name in ("depth_scale", "intrinsics", "mirrored")
+        }
+        return overrides | {"topics": self.topic} if self.topic else overrides
 
 
 def make_settings(**values: Any) -> Settings:

@@ -15,34 +15,37 @@ from numpy.lib import format as npy
 
 from depthmark.capture.base import POLL_S
 from depthmark.capture.readers.npz import RECORDING_FORMAT
-from depthmark.capture.recording import camera_folder, chunks, open_private
+from depthmark.capture.recording import camera_folder, chunks
 from depthmark.frame import FIELD_NDIM, Frame
+from depthmark.utils.files import create_file
 
 log = logging.getLogger(__name__)
 
 _CHUNK_S = 0.25
-_MAX_UNSAVED_S = 0.9  # so that a kill loses under a second
-_MAX_WAITING_BYTES = 2**27  # a file can give frames far faster than any camera
+_MAX_UNSAVED_S = 0.9  # A kill then loses under a second.
+_MAX_WAITING_BYTES = 2**27  # A file can give frames far faster than any camera.
 _WARN_EVERY_S = 5.0
 
 
 def _layout(frame: Frame) -> tuple[object, ...]:
-    """Frames that are alike in this can share a chunk."""
+    """Return the frame's source, shapes and types. Frames that agree in them can share a chunk."""
     values = (getattr(frame, name) for name in FIELD_NDIM)
     shapes = (None if v is None else (np.shape(v), np.asarray(v).dtype) for v in values)
     return frame.source, *shapes
 
 
 class RecorderCounters(Protocol):
+    """The numbers of frames that the recorder has written, and that it had to leave out."""
+
     saved: int
     unrecorded: int
 
 
 class Recorder:
-    """Adds to a folder that `new_recording` has claimed."""
+    """Adds frames to a folder that `new_recording` has claimed, and counts them in `counters`."""
 
     def __init__(self, folder: Path, counters: RecorderCounters) -> None:
-        self._folder, self._tally = folder, counters
+        self._folder, self._counters = folder, counters
         self._next_chunk: dict[str, tuple[Path, int]] = {}
         self._waiting: list[Frame] = []
         self._waiting_bytes = 0
@@ -55,12 +58,12 @@ class Recorder:
         self._writer.start()
 
     def wait_for_room(self) -> bool:
-        """For a source that can wait. False if there is still none after `POLL_S`."""
+        """Wait up to `POLL_S` for room for another frame, and return whether there is any."""
         with self._changed:
             return self._changed.wait_for(lambda: self._has_room(_MAX_UNSAVED_S / 2), POLL_S)
 
     def add(self, frame: Frame) -> None:
-        """Never waits: if the disk is behind, the frame is counted as lost."""
+        """Queue a frame without waiting. If the disk is behind, the frame is counted as lost."""
         with self._changed:
             if not self._has_room(_MAX_UNSAVED_S):
                 self._lose(1, "the disk cannot keep up")
@@ -74,6 +77,7 @@ class Recorder:
                 self._changed.notify_all()
 
     def close(self) -> None:
+        """Write the frames that are still queued, and wait until they are on the disk."""
         with self._changed:
             self._closing = True
             self._changed.notify_all()
@@ -86,11 +90,11 @@ class Recorder:
 
     def _lose(self, frames: int, cause: str) -> None:
         with self._changed:
-            self._tally.unrecorded += frames
+            self._counters.unrecorded += frames
         if time.monotonic() - self._warned_at_s >= _WARN_EVERY_S:
             self._warned_at_s = time.monotonic()
             log.warning(
-                "%s: %s; %d frames lost so far", self._folder, cause, self._tally.unrecorded
+                "%s: %s; %d frames lost so far", self._folder, cause, self._counters.unrecorded
             )
 
     def _write_until_closed(self) -> None:
@@ -100,7 +104,7 @@ class Recorder:
                 chunk = list(alike)
                 try:
                     self._write(chunk)
-                    self._tally.saved += len(chunk)
+                    self._counters.saved += len(chunk)
                 except OSError as error:
                     self._lose(len(chunk), error.strerror or str(error))
 
@@ -120,7 +124,7 @@ class Recorder:
 
     def _write(self, frames: list[Frame]) -> None:
         source = frames[0].source
-        if source not in self._next_chunk:  # a restarted capture carries on after the last chunk
+        if source not in self._next_chunk:  # A restarted capture goes on after the last chunk.
             folder = camera_folder(self._folder, source)
             self._next_chunk[source] = (
                 folder,
@@ -129,7 +133,7 @@ class Recorder:
         folder, number = self._next_chunk[source]
         unfinished = folder / f"{number:06}.part"
         try:
-            with open(unfinished, "wb", opener=open_private) as file:
+            with create_file(unfinished) as file:
                 with ZipFile(file, "w") as archive:
                     _write_arrays(archive, frames)
                 file.flush()
@@ -142,7 +146,7 @@ class Recorder:
 
 
 def _write_arrays(archive: ZipFile, frames: list[Frame]) -> None:
-    """As `np.savez` would, without first copying the frames into one array."""
+    """Write what `np.savez` would, without first copying the frames into one array."""
     with archive.open("depthmark_format.npy", "w") as member:
         np.save(member, RECORDING_FORMAT)
     for name in FIELD_NDIM:

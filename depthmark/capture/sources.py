@@ -10,6 +10,7 @@ import numpy as np
 
 from depthmark.capture.base import Fields, FileSource, MakeFrame, Reader, Source
 from depthmark.capture.calibration import read_calibration
+from depthmark.capture.cameras import check_cameras, is_camera, open_camera
 from depthmark.capture.mirror import unmirror
 from depthmark.capture.readers.depth_folder import (
     depth_sequence_in,
@@ -26,9 +27,8 @@ from depthmark.capture.readers.realsense_snapshot import (
     snapshot_of,
     snapshots_among,
 )
-from depthmark.capture.realsense.file import read_realsense_file
 from depthmark.capture.recording import MANIFEST, chunks, is_recording, read_recording
-from depthmark.capture.webcam import Webcam
+from depthmark.capture.ros.reader import BAG_SUFFIXES, bag_in, read_bag
 from depthmark.defaults import DEMO_CLIP
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import IMAGE_FIELDS, Frame
@@ -64,7 +64,7 @@ FILE_READERS: dict[str, Reader] = {
     ".npz": read_npz,
     ".npy": read_npy,
     ".raw": read_snapshots,
-    **dict.fromkeys((".bag", ".db3"), read_realsense_file),
+    **dict.fromkeys(BAG_SUFFIXES, read_bag),
     **{f".{suffix}": _read_video for suffix in _VIDEO_SUFFIXES},
     **dict.fromkeys(PHOTO_SUFFIXES, read_photos),
     # These hold depth too, so a batch reports them and does not pass them over.
@@ -73,6 +73,7 @@ FILE_READERS: dict[str, Reader] = {
 # The first reader that claims anything in a folder reads it.
 FOLDER_READERS: tuple[tuple[Claim, Reader], ...] = (
     (_recording_in, read_recording),
+    (bag_in, read_bag),
     (lambda folder: snapshots_among(visible_entries(folder)), read_snapshots),
     (depth_sequence_in, read_depth_folder),
     (lambda folder: photos_among(visible_entries(folder)), read_photos),
@@ -90,6 +91,7 @@ def open_source(
     intrinsics: Intrinsics = None,
     profile: str | None = None,
     mirrored: bool = False,
+    topics: Sequence[str] = (),
 ) -> Source:
     """Open a camera, a file or a folder as a source of frames.
 
@@ -100,6 +102,7 @@ def open_source(
         intrinsics: A JSON file, or fx, fy, cx, cy. They replace a file's own.
         profile: A camera's mode, such as "848x480@30".
         mirrored: Whether to flip the frames of a file or a webcam back.
+        topics: The image topics of a ROS bag to play. Without any, they are chosen by their types.
 
     Returns:
         The source. Iterating over a damaged file gives what can be read, and then a DepthmarkError.
@@ -107,26 +110,22 @@ def open_source(
     Raises:
         DepthmarkError: It cannot be opened, is ambiguous, or has depth without calibration.
     """
-    if isinstance(source, str) and is_camera("realsense", source):
-        from depthmark.capture.realsense.camera import RealSenseCamera
-
-        if mirrored:
-            raise DepthmarkError("mirrored is for files and webcams: a RealSense never mirrors")
-        return RealSenseCamera(source.partition(":")[2] or None, profile)
-    if isinstance(source, str) and is_camera("webcam", source):
-        return Webcam(source, profile, frame_maker(depth_scale, intrinsics, mirrored))
+    if isinstance(source, str) and source != "demo" and is_camera(source):
+        overrides = {"depth_scale": depth_scale, "intrinsics": intrinsics, "mirrored": mirrored}
+        check_cameras([source], overrides | {"topics": topics or None})
+        return open_camera(source, profile, frame_maker(depth_scale, intrinsics, mirrored))
     path = DEMO_CLIP if source == "demo" else Path(source).expanduser()
     with error_context(path):
         read = _reader(path, is_calibrated=depth_scale is not None or intrinsics is not None)
         if intrinsics is None and read is read_depth_folder:
             found = intrinsics_files(path)
             intrinsics = found[0] if len(found) == 1 else None  # Two could be either camera's.
+        if read is read_bag:
+            read = partial(read_bag, topics=topics, has_intrinsics=intrinsics is not None)
+        elif topics:
+            raise DepthmarkError("topics are given, but it is not a ROS bag")
     name = "demo" if source == "demo" else path.resolve().name
     return FileSource(name, path, read, frame_maker(depth_scale, intrinsics, mirrored))
-
-
-def is_camera(kind: str, name: str) -> bool:
-    return name.partition(":")[0] == kind
 
 
 def frame_maker(depth_scale: float | None, intrinsics: Intrinsics, mirrored: bool) -> MakeFrame:

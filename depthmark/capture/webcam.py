@@ -1,4 +1,4 @@
-"""A live webcam, reopened whenever it is unplugged."""
+"""A live webcam, which is reopened whenever it is unplugged."""
 
 import logging
 import os
@@ -16,6 +16,7 @@ from depthmark.frame import Frame
 log = logging.getLogger(__name__)
 
 _BACK_OFF_POLLS = (1, 2, 4, 8)
+_MJPG = cv2.VideoWriter.fourcc(*"MJPG")
 _PROFILE = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FPS)
 
 
@@ -27,19 +28,30 @@ def silence_opencv() -> None:
 
 
 class Webcam(Source):
-    """`name` is "webcam" or "webcam:NUMBER". With `wait`, a missing camera is no error."""
+    """The colour frames of one webcam, read through OpenCV.
+
+    Args:
+        number: The camera's number, as the user typed it.
+        profile: Its mode, such as "1280x720@30". It takes the nearest that it has.
+        make_frame: Builds each frame, with the user's calibration.
+        wait: Whether to wait for a missing camera, and not to fail.
+        open_device: Opens a camera by its number, in place of OpenCV.
+
+    Raises:
+        DepthmarkError: There is no such camera, or it may not be opened.
+    """
 
     def __init__(
         self,
-        name: str,
+        number: str,
         profile: str | None,
         make_frame: MakeFrame,
         wait: bool = False,
         open_device: Callable[[int], cv2.VideoCapture] = cv2.VideoCapture,
     ) -> None:
-        if not (match := re.fullmatch(r"webcam(?::(\d{1,3}))?", name)):
-            raise DepthmarkError(f"{name!r} should be webcam, or a number such as webcam:1")
-        self._number = int(match[1] or 0)
+        if not re.fullmatch(r"\d{1,3}", number):
+            raise DepthmarkError(f"a webcam is named by its number, as in webcam:1, not {number!r}")
+        self._number = int(number)
         super().__init__(f"webcam:{self._number}", live=True)
         self._profile, self._make_frame, self._open_device = profile, make_frame, open_device
         silence_opencv()
@@ -53,9 +65,12 @@ class Webcam(Source):
     def _open(self) -> cv2.VideoCapture:
         device = self._open_device(self._number)
         if self._profile:
-            device.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))  # or USB 2 limits it
+            # USB 2 carries large modes only as MJPG. Linux fits the size to the format that is
+            # set first, and Windows' DirectShow forgets any format that is not set last.
+            device.set(cv2.CAP_PROP_FOURCC, _MJPG)
             for setting, value in zip(_PROFILE, re.split("[x@]", self._profile), strict=True):
                 device.set(setting, int(value))
+            device.set(cv2.CAP_PROP_FOURCC, _MJPG)
         return device
 
     def _frames(self) -> Generator[Frame | None, None, None]:
@@ -81,5 +96,6 @@ class Webcam(Source):
             self._device.release()
 
     def close(self) -> None:
+        """Release the camera, also if no frame was ever asked for."""
         super().close()
         self._device.release()

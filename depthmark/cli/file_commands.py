@@ -28,6 +28,7 @@ def track(
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
     mirrored: o.Mirrored = None,
+    topic: o.Topic = None,
     mode: o.Mode = None,
     backend: o.Backend = None,
     max_faces: o.MaxFaces = None,

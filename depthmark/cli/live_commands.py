@@ -19,6 +19,7 @@ def live(
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
     mirrored: o.Mirrored = None,
+    topic: o.Topic = None,
     record: o.Record = None,
     publish: o.Publish = None,
     keys: o.Keys = None,
@@ -52,6 +53,7 @@ def capture(
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
     mirrored: o.Mirrored = None,
+    topic: o.Topic = None,
     record: o.Record = None,
     frames: o.Frames = None,
     keys: o.Keys = None,
@@ -99,6 +101,7 @@ def record(
     depth_scale: o.DepthScale = None,
     intrinsics: o.Intrinsics = None,
     mirrored: o.Mirrored = None,
+    topic: o.Topic = None,
     duration_s: Annotated[float | None, Option(min=0, help="Or until Ctrl-C.")] = None,
     config: o.Config = None,
 ) -> None:

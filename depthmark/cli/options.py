@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from depthmark.capture.cameras import CAMERA_NAMES
 from depthmark.config import Settings, intrinsics_argument, load_settings
 
 Config = Annotated[Path | None, Option(help="A YAML file of settings. Flags win over it.")]
@@ -20,7 +21,7 @@ Camera = Annotated[
     list[str] | None,
     Option(
         metavar="KIND",
-        help="realsense[:SERIAL], webcam[:NUMBER] or demo. Repeatable.",
+        help=f"One of {CAMERA_NAMES}. Repeatable.",
     ),
 ]
 Profile = Annotated[str | None, Option(help="The camera's mode, such as 848x480@30.")]
@@ -29,6 +30,10 @@ Loop = Annotated[bool | None, Option("--loop", help="Replay without end.")]
 DepthScale = Annotated[float | None, Option(help="A file's metres per unit: 0.001 for mm.")]
 Intrinsics = Annotated[str | None, Option(help="An Open3D or RealSense JSON file, or fx,fy,cx,cy.")]
 Mirrored = Annotated[bool | None, Option("--mirrored", help="Undo a selfie camera's flip.")]
+Topic = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="A ROS bag's image topic to play, if several fit. Repeatable."),
+]
 Record = Annotated[Path | None, Option(help="Also record into this new folder.")]
 
 Publish = Annotated[str | None, Option(help="Where results go. tcp://127.0.0.1:5556 by default.")]

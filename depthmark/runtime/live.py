@@ -1,20 +1,22 @@
 """Puts capture and engine processes together, as each command needs them."""
 
 import uuid
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from depthmark.capture.cameras import CAMERA_NAMES, check_cameras
 from depthmark.capture.recording import new_recording
-from depthmark.capture.sources import is_camera
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
 from depthmark.runtime.capture_process import (
     CaptureState,
     CaptureTarget,
     Opener,
-    open_camera,
-    open_replay,
+    resume_camera,
+    resume_replay,
     run_capture,
 )
 from depthmark.runtime.engine_process import EngineState, MakeTracker, run_engine
@@ -24,33 +26,23 @@ from depthmark.runtime.track import make_tracker
 from depthmark.runtime.writers import check_outputs
 from depthmark.utils.console import echo
 
-_CAMERAS = ("realsense", "webcam")
-
 
 def openers(settings: Settings, paced: bool = True) -> list[Opener]:
-    """One for each source that the settings name."""
-    cameras = settings.camera
-    if bool(cameras) == bool(settings.replay):
-        raise DepthmarkError("give either --camera realsense, webcam or demo, or --replay FILE")
+    """Return a function for each source in the settings, which opens it in its capture process.
+
+    Args:
+        settings: They name either cameras or a file to replay.
+        paced: Whether a file plays at its recorded pace, or else as fast as it can.
+
+    Raises:
+        DepthmarkError: The sources are missing or unknown, or a setting does not fit them.
+    """
+    if bool(settings.camera) == bool(settings.replay):
+        raise DepthmarkError(f"give either --camera ({CAMERA_NAMES}) or --replay FILE")
     if settings.replay:
-        return [partial(open_replay, settings, paced)]
-    for camera in cameras:
-        if camera != "demo" and not any(is_camera(kind, camera) for kind in _CAMERAS):
-            raise DepthmarkError(
-                f"camera should be realsense, realsense:SERIAL, webcam, webcam:NUMBER or demo: "
-                f"{camera!r}"
-            )
-    counts = {kind: sum(is_camera(kind, camera) for camera in cameras) for kind in _CAMERAS}
-    if len(set(cameras)) < len(cameras) or any(k in cameras and n > 1 for k, n in counts.items()):
-        raise DepthmarkError(
-            "with several cameras, name each once: --camera realsense:SERIAL or webcam:NUMBER"
-        )
-    if settings.depth_scale or (not counts["webcam"] and any(settings.source_overrides().values())):
-        raise DepthmarkError(
-            "depth_scale is for files, and intrinsics and mirrored for files and webcams: "
-            "a depth camera knows its own"
-        )
-    return [partial(open_camera, settings, camera) for camera in cameras]
+        return [partial(resume_replay, settings, paced)]
+    check_cameras(settings.camera, settings.source_overrides())
+    return [partial(resume_camera, settings, camera) for camera in settings.camera]
 
 
 def _engine_and_sinks(
@@ -82,14 +74,32 @@ def run_engine_alone(settings: Settings, overwrite: bool) -> None:
 def run_captures(
     settings: Settings, sources: list[Opener], target: CaptureTarget, others: list[Worker]
 ) -> None:
+    """Run a capture process for each source, beside the `others`, until they end or are stopped.
+
+    Raises:
+        DepthmarkError: The recording cannot be started, or it lacks frames.
+    """
     target = replace(target, record=settings.record)
     captures = [Worker("capture", CaptureState, run_capture, s, target) for s in sources]
     with new_recording(settings.record) if settings.record else nullcontext():
-        supervise(captures, others, settings.hang_timeout_s)
+        stopped_ns = supervise(captures, others, settings.hang_timeout_s)
     if settings.record:
-        saved = sum(capture.state.saved for capture in captures)
-        if lost := sum(capture.state.unrecorded for capture in captures):
-            raise DepthmarkError(
-                f"{settings.record}: {lost} frames were lost, and {saved} recorded"
-            )
-        echo(f"{settings.record}: {saved} frames recorded")
+        _report_recording(
+            settings.record, [c.state for c in captures], stopped_ns, target.duration_s
+        )
+
+
+def _report_recording(
+    folder: Path, states: list[CaptureState], stopped_ns: int, duration_s: float
+) -> None:
+    losses = Counter[str]()
+    for state in states:
+        losses += state.recording_losses(int(min(stopped_ns, state.start_ns + duration_s * 1e9)))
+    saved = sum(state.saved for state in states)
+    causes = [f"{count} because {cause}" for cause, count in losses.items()]
+    silent = [state.name.decode() or "the source" for state in states if not state.captured]
+    if losses or silent:
+        lost = f"{losses.total()} frames were lost, and " if losses else ""
+        causes += [f"{name} gave no frame" for name in silent]
+        raise DepthmarkError(f"{folder}: {lost}{saved} recorded: {'; '.join(causes)}")
+    echo(f"{folder}: {saved} frames recorded")

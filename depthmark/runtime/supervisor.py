@@ -142,10 +142,17 @@ class Worker:
             self._process.join()
 
 
-def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: float) -> None:
-    """Returns when every capture has finished, or on Ctrl-C or SIGTERM.
+def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: float) -> int:
+    """Run the workers until every capture has finished, or until Ctrl-C or SIGTERM.
 
     The others are stopped after the captures, and the first of them, the engine, before the rest.
+
+    Returns:
+        The Unix time in nanoseconds at which the captures were told to stop.
+
+    Raises:
+        DepthmarkError: A worker failed too often, or failed and cannot be restarted.
+        SystemExit: A worker met bad input, and has said so itself.
     """
     signals: list[int] = []
     with _handling(_STOP_SIGNALS, lambda number, _: signals.append(number)):
@@ -159,6 +166,7 @@ def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: floa
                 for worker in others + captures:
                     worker.check(hang_timeout_s)
         finally:
+            stopped_ns = time.time_ns()
             for workers in (captures, others[:1]):
                 for worker in workers:
                     worker.state.stop = True
@@ -171,6 +179,7 @@ def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: floa
                 worker.end(0)
     if any(worker.has_failed() for worker in others):  # such as a full disk, as a file is closed
         raise SystemExit(BAD_INPUT)
+    return stopped_ns
 
 
 @contextmanager

@@ -154,7 +154,7 @@ def test_a_webcam_that_is_unplugged_is_reopened(tmp_path):
     """OpenCV reads a video as it does a camera, and its end looks like a pulled plug."""
     plugged_in = iter([save_video(tmp_path / "a.mp4", 3), tmp_path / "none", tmp_path / "a.mp4"])
     camera = Webcam(
-        "webcam:1",
+        "1",
         None,
         frame_maker(None, (330, 330, 200, 120), mirrored=True),
         open_device=lambda _: cv2.VideoCapture(str(next(plugged_in))),

@@ -75,6 +75,23 @@ def test_every_field_comes_back_exactly_though_the_layout_changes(tmp_path):
     assert_same(open_source(tmp_path / "camera-other-"), frames[1:2])
 
 
+def test_sources_whose_names_differ_only_in_symbols_stay_apart(tmp_path):
+    frames = [small_frame(n, source="左右"[n % 2], start_ns=2**60 + n % 2) for n in range(4)]
+    record(tmp_path, frames)
+    assert_same(open_source(tmp_path), frames)
+
+
+def test_missing_and_damaged_chunks_are_counted_and_the_rest_is_played(tmp_path):
+    frames = [small_frame(n, infrared=np.ones((4, 6), f"u{n % 2 + 1}")) for n in range(6)]
+    record(tmp_path, frames)  # Each frame differs in layout from the last, so each is a chunk.
+    (folder := tmp_path / "camera-realsense-111").joinpath("000001.npz").unlink()
+    (folder / "000003.npz").write_bytes(b"")
+    played = []
+    with pytest.raises(DepthmarkError, match=r"2 of its chunks.*000001\.npz is missing"):
+        played.extend(open_source(tmp_path))
+    assert_same(played, [frames[n] for n in (0, 2, 4, 5)])
+
+
 def test_format_1_still_opens():
     assert_same(
         open_source(ROOT / "tests" / "data" / "recording-format-1"), map(small_frame, range(3))
@@ -149,6 +166,23 @@ def test_killing_every_process_loses_under_a_second(rig, tmp_path, subscriber):
     assert frames[0].index == 0
     assert (np.diff([frame.index for frame in frames]) > 0).all()
     assert killed_ns - frames[-1].timestamp_ns < 1e9
+
+
+@posix_only
+@pytest.mark.alone
+def test_a_stopped_capture_leaves_a_gap_that_is_counted_and_indexed(start, tmp_path):
+    recording = start(*DEPTHMARK, "record", folder := tmp_path / "take", "--camera", "demo")
+    wait_until(lambda: len(list(folder.glob("*/*.npz"))) > 3, STARTING_S)
+    recording.worker("capture").suspend()
+    wait_until(lambda: "restarting" in recording.output, 5)
+    before = len(list(folder.glob("*/*.npz")))
+    wait_until(lambda: len(list(folder.glob("*/*.npz"))) > before, STARTING_S)
+    assert recording.stop() == 2
+    frames = list(open_source(folder))
+    last, lost = frames[-1], frames[-1].index + 1 - len(frames)
+    assert last.index == pytest.approx((last.timestamp_ns - last.start_ns) * 30e-9, rel=0.1)
+    assert lost > 40
+    assert f"{lost} frames were lost, and {len(frames)} recorded" in recording.output
 
 
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs Linux's prlimit")
