@@ -7,11 +7,14 @@ from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import PydanticCustomError
 
 from depthmark.defaults import DEFAULT_FRAMES, DEFAULT_PUBLISH
 from depthmark.errors import DepthmarkError, error_context
 
 MAX_FACES = 32
+TASK_KEYS = "1234567890abcdefghijklmnopqrstuvwxyz"  # The viewer gives one to each task, in order.
+_MAX_TASK_CHARACTERS = 60
 MAX_SOURCES = 64  # beyond this, the one that has been silent longest is forgotten
 _MAX_FILE_BYTES = 16_384
 _PATH_SETTINGS = ("weights", "record", "keys", "replay", "intrinsics", "out", "overlay")
@@ -20,6 +23,20 @@ TRACKER_SETTINGS = {"mode", "backend", "max_faces", "smooth", "refine", "weights
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _KindInAnyCase = AfterValidator(lambda name: re.sub("^[^:]*", lambda m: m[0].lower(), name))
 _AsList = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+
+
+def _task_labels(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """Split "rest, smile" at its commas, and check that each label can name a button."""
+    labels = tuple(label for text in texts for label in map(str.strip, text.split(",")) if label)
+    if texts and not 0 < len(labels) <= len(TASK_KEYS):
+        raise PydanticCustomError("tasks", f"should be 1 to {len(TASK_KEYS)} labels")
+    if len({label.casefold() for label in labels}) < len(labels):
+        raise PydanticCustomError("tasks", "should name each task once")
+    if any(len(label) > _MAX_TASK_CHARACTERS or len(label.splitlines()) > 1 for label in labels):
+        raise PydanticCustomError(
+            "tasks", f"should each be one line of at most {_MAX_TASK_CHARACTERS} characters"
+        )
+    return labels
 
 
 class Settings(BaseModel):
@@ -49,6 +66,7 @@ class Settings(BaseModel):
     overlay: Path | None = None
     view: bool = False
     view_port: int = Field(8080, ge=1, le=65535)
+    tasks: Annotated[tuple[str, ...], _AsList, AfterValidator(_task_labels)] = ()
 
     publish: str = DEFAULT_PUBLISH
     frames: str = DEFAULT_FRAMES

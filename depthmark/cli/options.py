@@ -60,6 +60,9 @@ Send = Annotated[
 Overlay = Annotated[Path | None, Option(help="A video of the frames with their landmarks.")]
 View = Annotated[bool | None, Option("--view", help="Show it all on a page in the browser.")]
 ViewPort = Annotated[int | None, Option(help="That page's port. 8080 by default.")]
+Tasks = Annotated[
+    str | None, Option(help="Tasks to mark on that page, such as rest,smile. Implies --view.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Workers = Annotated[int | None, Option(min=1, help="Processes for many files. One for each core.")]
 Cluster = Annotated[str | None, Option(help="A Dask scheduler's address, to run them there.")]

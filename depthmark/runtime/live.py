@@ -25,6 +25,7 @@ from depthmark.runtime.supervisor import Worker, supervise
 from depthmark.runtime.track import make_tracker
 from depthmark.runtime.writers import check_outputs
 from depthmark.utils.console import echo
+from depthmark.viewing.events import check_event_files
 
 
 def openers(settings: Settings, paced: bool = True) -> list[Opener]:
@@ -49,6 +50,7 @@ def _engine_and_sinks(
     settings: Settings, alone: bool, new_tracker: MakeTracker, overwrite: bool
 ) -> list[Worker]:
     check_outputs(settings, filter(None, [settings.replay]), overwrite)
+    check_event_files(settings, overwrite)
     sinks = sink_workers(settings)
     arguments = settings, uuid.uuid4().hex, alone, new_tracker, [sink.state for sink in sinks]
     return [Worker("engine", EngineState, run_engine, *arguments), *sinks]

@@ -32,7 +32,7 @@ _POLL_MS = 100
 _PATIENCE_S = 120.0  # a slow disk is no hang
 _QUEUED_RESULTS, _FLUSH_MS = 20_000, 1500
 _MONOTONIC_S = struct.Struct("d")  # Each result says when it was sent, as it may wait in a queue.
-_VIEW_HZ = 15
+_PAGE_WAIT_S = 60  # A replay waits this long for its page to be opened.
 _OVERLAY_AHEAD = 30  # frames that may wait to be drawn
 
 
@@ -147,36 +147,58 @@ def run_overlay(state: SinkState, settings: Settings) -> None:
     state.finished = True
 
 
-def run_viewer(state: SinkState, settings: Settings) -> None:
+class ViewerState(SinkState):
+    """What the viewer must still know after a restart."""
+
+    _fields_ = (("port", ctypes.c_uint16), ("has_begun_events", ctypes.c_bool))
+
+
+def run_viewer(state: ViewerState, settings: Settings) -> None:
+    """Serve the live page, and write the tasks that are marked on it, until the engine ends."""
     with requires_extra("view", "--view"):
+        from depthmark.viewing.events import EventLog, event_files
+        from depthmark.viewing.maps import AttributeMaps
         from depthmark.viewing.page import Page
+        from depthmark.viewing.server import PageServer
 
     def ask() -> None:
-        state.wants_results, state.wanted_source = page.is_watched(), _checksum(page.source())
-        if state.wants_results and time.monotonic() > shown_at_s + 1 / _VIEW_HZ:
-            state.wanted_frames = state.frames + 1
+        if (source := page.next_frame_source()) is not None:
+            state.wanted_source, state.wanted_frames = _checksum(source), state.frames + 1
 
     _lower_priority()
-    landmarker, shown_at_s = route_folders(settings.weights)["depth"] / "landmarker.onnx", 0.0
-    with closing(Page(settings.view_port, landmarker)) as page:
-        echo(f"the viewer is at {page.url}")
-        for result, _, frame, _ in _received(state, ask):
-            face = page.note(result)
-            if frame:
-                shown_at_s = time.monotonic()
-                page.show(frame, result, face)
+    state.wants_results, ends_by_itself = True, settings.replay and not settings.loop
+    events = EventLog(settings.tasks, event_files(settings) if settings.tasks else [])
+    landmarker = route_folders(settings.weights)["depth"] / "landmarker.onnx"
+    page = Page(events, None if settings.mode == "color" else AttributeMaps(landmarker))
+    page.warm_up()
+    farewell = "The replay has ended." if ends_by_itself else ""
+    server = PageServer(page, state.port or settings.view_port, farewell)
+    with closing(server), closing(page):
+        state.port = server.port
+        echo(f"the viewer is at {server.url}")
+        if ends_by_itself and not state.ready:
+            echo(f"the replay starts when that page is opened, or else in {_PAGE_WAIT_S} s")
+            deadline_s = time.monotonic() + _PAGE_WAIT_S
+            while state.heartbeat(_PATIENCE_S) and time.monotonic() < deadline_s:
+                if page.opened.wait(_POLL_MS / 1000):
+                    break
+        for count, (result, _, frame, published_s) in enumerate(_received(state, ask)):
+            if count == 0:  # Like the results, an earlier take's events are kept until now.
+                events.resume(result.source) if state.has_begun_events else events.begin()
+                state.has_begun_events = True
+            page.add(result, frame, published_s)
 
 
 def sink_workers(settings: Settings) -> list[Worker]:
     """Return a worker for each sink. Only the viewer restarts: the others would replace files."""
     wanted = {
-        "outputs": (run_outputs, settings.out or settings.send),
-        "overlay": (run_overlay, settings.overlay),
-        "viewer": (run_viewer, settings.view),
+        "outputs": (run_outputs, SinkState, settings.out or settings.send),
+        "overlay": (run_overlay, SinkState, settings.overlay),
+        "viewer": (run_viewer, ViewerState, settings.view or settings.tasks),
     }
     return [
-        Worker(name, SinkState, target, settings, restarts=name == "viewer")
-        for name, (target, is_wanted) in wanted.items()
+        Worker(name, kind, target, settings, restarts=name == "viewer")
+        for name, (target, kind, is_wanted) in wanted.items()
         if is_wanted
     ]
 

@@ -1,154 +1,243 @@
-"""The live page: the image, the point cloud, the landmarks, the pose, the maps and plots."""
+"""Decides what the live page says: its state, its advice, and whose face and plots it shows."""
 
+import math
+import threading
 import time
-from collections import deque
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import cv2
 import numpy as np
-from viser.transforms import SO3
-from viser.uplot import Series
+from pydantic import BaseModel, ConfigDict
 
+from depthmark.config import MAX_SOURCES, TASK_KEYS
 from depthmark.face import Face, Result
 from depthmark.frame import Frame
-from depthmark.streaming.outputs.one_face import OneFace
-from depthmark.utils.text import one_line
-from depthmark.viewing.drawing import HIDDEN_RGB, VISIBLE_RGB, depth_colors, draw
-from depthmark.viewing.maps import MapPicture
-from depthmark.viewing.server import HOST, PrivateServer
+from depthmark.geometry import rigid_transform
+from depthmark.utils.text import one_line, printable
+from depthmark.viewing.advice import advise
+from depthmark.viewing.drawing import to_image
+from depthmark.viewing.events import EventLog
+from depthmark.viewing.history import LIVE_S, PLOT_S, CameraHistory, Snapshot
+from depthmark.viewing.maps import AttributeMaps
+from depthmark.viewing.scene import describe_cloud, describe_image, encode_image
 
-_CLOUD_POINTS, _FARTHEST_M = 40_000, 4.0
-_PLOT_S, _PLOT_SAMPLES = 10, 900
-_SILENT_S = 1.0
-_COLORS = ("#d62728", "#2ca02c", "#1f77b4", "#9467bd")
-_PLOTS = {
-    "Pose, degrees": ("yaw_deg", "pitch_deg", "roll_deg"),
-    "Distances, mm": ("mouth_width", "mouth_opening", "left_eye_opening", "right_eye_opening"),
-    "Blendshapes": ("jawOpen", "mouthSmileLeft", "mouthSmileRight", "browInnerUp"),
-}
-_BLACK = np.zeros((1, 5, 3), np.uint8)
+_FRAME_PERIOD_S = 1 / 15
+_LISTED_S = 60.0  # A camera that has been silent for longer is no longer offered.
+_ROUTES = {"fused": "depth and image", "depth": "depth alone", "color": "the image alone"}
+
+Mark = Literal["start", "end", "remove"]
 
 
-def _label(source: str) -> str:
-    return one_line(source) or "camera"
+class PageRequest(BaseModel):
+    """What a browser sends: a request for an update, or with `mark` a change to the events.
 
+    Attributes:
+        run_id: The run in which `source` and `face_id` were chosen. They mean nothing in another.
+        source: The camera that the user chose, if any.
+        face_id: The person that the user chose, if any.
+        shown: The `number` of the frame that the page already shows.
+        mark: Whether to start `task`, end the task under way, or remove the last event.
+        task: The label of the task to start.
+    """
 
-def _cloud(frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-    """In metres, thinned, and coloured by the image if that is aligned."""
-    if frame.depth is None or frame.K is None or frame.depth_scale is None:
-        return np.zeros((0, 3)), np.zeros((0, 3), np.uint8)
-    step = int(np.ceil((frame.depth.size / _CLOUD_POINTS) ** 0.5))
-    z_m = frame.depth[::step, ::step] * frame.depth_scale
-    rows, columns = known = np.nonzero((z_m > 0) & (z_m < _FARTHEST_M))
-    rays = np.c_[columns * step, rows * step, np.ones(len(rows))] @ np.linalg.inv(frame.K).T
-    aligned = frame.color if frame.color_K is None else None
-    colors = depth_colors(z_m) if aligned is None else aligned[::step, ::step]
-    return rays * z_m[known][:, None], colors[known]
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    run_id: str | None = None
+    source: str | None = None
+    face_id: int | None = None
+    shown: float | None = None
+    mark: Mark | None = None
+    task: str = ""
 
 
 class Page:
-    """The plots, the maps and the axes are of one face."""
+    """The state behind the live page. One thread adds results while another answers browsers.
 
-    def __init__(self, port: int, landmarker: Path) -> None:
-        self._server, self._map_picture = PrivateServer(port), MapPicture(landmarker)
-        self.url = f"http://{HOST}:{self._server.get_port()}"
-        scene, gui, camera = self._server.scene, self._server.gui, self._server.initial_camera
-        scene.set_up_direction("-y")
-        camera.position, camera.look_at, camera.up = (-0.2, -0.08, 0.15), (0, 0, 0.6), (0, -1, 0)
-        nothing = np.zeros((0, 3), np.float32)
-        self._cloud, self._points = (
-            scene.add_point_cloud(
-                name,
-                nothing,
-                (0, 0, 0),
-                point_size=size_m,
-                point_shape="circle",
-                precision="float32",
-            )
-            for name, size_m in (("/depth", 0.003), ("/landmarks", 0.005))
-        )
-        self._axes = scene.add_frame("/head", axes_length=0.16, axes_radius=0.002, visible=False)
-        scene.add_line_segments("/head/facing", np.array([[(0, 0, 0), (0, 0, -0.16)]]), (0, 0, 255))
-        self._sources = gui.add_dropdown("Camera", ["none yet"])
-        self._image = gui.add_image(_BLACK, format="jpeg")
-        self._summary: Any = gui.add_text("Face", "no frames", multiline=True, disabled=True)
-        self._maps = gui.add_image(
-            _BLACK, label="Range, normal x, y and z, shape index", format="png"
-        )
-        self._plots = {
-            names: gui.add_uplot(
-                tuple(np.zeros((len(names) + 1, 1))),
-                (
-                    {"label": "s"},
-                    *(Series(label=n, stroke=c) for n, c in zip(names, _COLORS, strict=False)),
-                ),
-                title=title,
-                scales={"x": {"time": False}},
-                aspect=2.8,
-            )
-            for title, names in _PLOTS.items()
-        }
-        self._history: deque[dict[str, float]] = deque(maxlen=_PLOT_SAMPLES)
-        self._face, self._plotted, self._heard_at_s = OneFace(), "", dict[str, float]()
+    Each browser keeps its own choice of camera and person, and names it in every request.
 
-    def is_watched(self) -> bool:
-        return bool(self._server.get_clients())
+    Args:
+        events: Where marked tasks go.
+        maps: Makes the attribute maps. It is None if the engine does not use depth.
 
-    def source(self) -> str:
-        """The chosen camera, or "" for any if that has fallen silent."""
-        heard = (name for name in self._heard_at_s if _label(name) == self._sources.value)
-        return next((n for n in heard if time.monotonic() - self._heard_at_s[n] < _SILENT_S), "")
+    Attributes:
+        opened: Is set once a browser has asked for an update.
+    """
 
-    def note(self, result: Result) -> Face | None:
-        """Keeps the list of cameras and the plots' history. Gives the face that those are of."""
-        now_s, chosen = time.monotonic(), self.source() or result.source
-        self._heard_at_s = {n: s for n, s in self._heard_at_s.items() if now_s - s < _SILENT_S}
-        self._heard_at_s[result.source] = now_s
-        if self._sources.options != (labels := tuple(dict.fromkeys(map(_label, self._heard_at_s)))):
-            self._sources.options = labels
-        if result.source != chosen:
-            return None
-        if chosen != self._plotted:
-            self._plotted, self._face = chosen, OneFace()
-            self._history.clear()
-        face = self._face.pick(result)
-        values = vars(face.pose) | face.distances_mm | face.blendshapes if face else {}
-        self._history.append(values | {"time_s": result.time_s})
-        return face
+    def __init__(self, events: EventLog, maps: AttributeMaps | None) -> None:
+        self.opened = threading.Event()
+        self._events, self._maps = events, maps
+        self._lock = threading.Lock()
+        self._cameras: dict[str, CameraHistory] = {}
+        self._watched_s: dict[str | None, float] = {}  # When a page last asked for each camera.
+        self._frame_due_s = 0.0
 
-    def show(self, frame: Frame, result: Result, face: Face | None) -> None:
-        with self._server.atomic():
-            self._image.image = draw(frame, result, most_width_px=848)
-            self._maps.image = cv2.resize(self._map_picture(frame, face), None, fx=2, fy=2)
-            self._cloud.points, self._cloud.colors = _cloud(frame)
-            self._show_points([each for each in result.faces if each.points_mm is not None])
-            self._show_pose(face, result.frame_index)
-            self._plot(result.time_s)
+    def warm_up(self) -> None:
+        """Load the compiled code now, since a short replay could be over before that is done."""
+        depth = np.frombuffer(bytes(8), np.uint16).reshape(2, 2)  # Received frames are read-only.
+        frame = Frame(depth=depth, depth_scale=0.001, K=np.eye(3))
+        to_image(frame, np.ones((1, 3)))
+        if self._maps:
+            self._maps(frame, rigid_transform(np.eye(3), np.array([0, 0, 600])))
 
-    def _show_points(self, faces: list[Face]) -> None:
-        self._points.points = np.reshape([face.points_mm for face in faces], (-1, 3)) / 1000
-        is_visible = np.reshape([face.visible for face in faces], (-1, 1))
-        self._points.colors = np.where(is_visible, VISIBLE_RGB, HIDDEN_RGB).astype(np.uint8)
+    def add(self, result: Result, frame: Frame | None, published_s: float) -> None:
+        """Take in a result.
 
-    def _show_pose(self, face: Face | None, frame_index: int) -> None:
-        self._axes.visible, text = bool(face), "no face"
-        if face:
-            pose = face.pose
-            self._axes.wxyz = SO3.from_matrix(pose.matrix[:3, :3]).wxyz
-            self._axes.position = pose.position_mm / 1000
-            text = (
-                f"id {face.id}, {face.route}\n"
-                f"yaw {pose.yaw_deg:.0f}°, pitch {pose.pitch_deg:.0f}°, roll {pose.roll_deg:.0f}°\n"
-                f"at {', '.join(f'{mm:.0f}' for mm in pose.position_mm)} mm"
-            ) + " (assumed)" * pose.assumed
-        self._summary.value = f"frame {frame_index}: {text}"
+        Args:
+            result: Any camera's next result.
+            frame: Its frame, if that was asked for.
+            published_s: The `time.monotonic()` at which the engine published it.
+        """
+        with self._lock:
+            if result.source not in self._cameras:
+                if len(self._cameras) >= MAX_SOURCES:
+                    del self._cameras[max(self._cameras, key=lambda n: self._cameras[n].silent_s)]
+                self._cameras[result.source] = CameraHistory(result)
+                self._events.names_sources |= len(self._cameras) > 1
+            camera = self._cameras[result.source]
+            if result.time_s < camera.newest.time_s:  # No task can span two starts of the clock.
+                self._events.end(self._clocks())
+            camera.add(result, frame, published_s)
 
-    def _plot(self, time_s: float) -> None:
-        recent = [each for each in self._history if 0 <= time_s - each["time_s"] < _PLOT_S]
-        for names, plot in self._plots.items():
-            columns = ([each.get(name, np.nan) for each in recent] for name in ("time_s", *names))
-            plot.data = tuple(map(np.array, columns))
+    def next_frame_source(self) -> str | None:
+        """Return the camera to ask for a frame now, "" for any, or None if no frame is due."""
+        now_s = time.monotonic()
+        with self._lock:
+            self._watched_s = {n: s for n, s in self._watched_s.items() if now_s - s < LIVE_S}
+            if not self._watched_s or now_s < self._frame_due_s:
+                return None
+            self._frame_due_s = max(self._frame_due_s + _FRAME_PERIOD_S, now_s)
+            live = [n for n, c in self._cameras.items() if n in self._watched_s and c.is_live]
+            return min(live, key=lambda name: _number(self._cameras[name].snapshot), default="")
+
+    def has_news(self, request: PageRequest) -> bool:
+        """Note which camera a page watches, and return whether it has a frame not yet shown."""
+        with self._lock:
+            camera = self._choose(request)[0]
+            self._watched_s[camera.newest.source if camera else None] = time.monotonic()
+            self.opened.set()
+            return bool(camera and camera.snapshot and _number(camera.snapshot) != request.shown)
+
+    def mark(self, mark: Mark, task: str) -> None:
+        """Change the events as `PageRequest.mark` says, at the time of the newest result."""
+        with self._lock:
+            if mark == "start":
+                live = [name for name, camera in self._cameras.items() if camera.is_live]
+                self._events.start(task, self._clocks(), live)
+            elif mark == "end":
+                self._events.end(self._clocks())
+            else:
+                self._events.remove_last()
 
     def close(self) -> None:
-        self._server.stop()
+        """End the task that is under way.
+
+        Raises:
+            DepthmarkError: The events cannot be saved.
+        """
+        with self._lock:
+            self._events.close(self._clocks())
+
+    def update(self, request: PageRequest) -> dict[str, Any]:
+        """Return all that a page shows now, for static/page.js to draw."""
+        with self._lock:
+            camera, face_id = self._choose(request)
+            update: dict[str, Any] = {"state": "no frames", "tasks": self._describe_tasks(camera)}
+            if camera is None:
+                return update | {"detail": "Waiting for the first frame."}
+            update |= self._describe_camera(camera, face_id)
+            if not camera.is_live:
+                silence = f"The camera or the engine has sent nothing for {camera.silent_s:.0f} s."
+                return update | {"detail": silence}
+            snapshot = camera.snapshot
+            result = snapshot.result if snapshot else camera.newest
+
+        face = next((face for face in result.faces if face.id == face_id), None)
+        update |= {
+            "state": "tracking" if result.faces else "no face",
+            "people": sorted(face.id for face in result.faces),
+            "face": _describe_face(face) if face else None,
+        }
+        advice = [f"Person {face_id} is not in view."] if result.faces and not face else []
+        if snapshot:
+            update |= self._describe_frame(snapshot, face)
+            if face or not result.faces:
+                advice += advise(snapshot.frame, face, self._maps is not None)
+        return update | {"advice": [*advice, *update["advice"]]}
+
+    def _clocks(self) -> dict[str, float]:
+        return {name: camera.newest.time_s for name, camera in self._cameras.items()}
+
+    def _choose(self, request: PageRequest) -> tuple[CameraHistory | None, int | None]:
+        """Return the camera and the face's id that a page chose, or else the ones to show."""
+        if not (cameras := list(self._cameras.values())):
+            return None, None
+        if request.run_id != cameras[0].newest.run_id:
+            request = PageRequest()
+        if request.source in self._cameras:
+            camera = self._cameras[request.source]
+        else:  # This is the first camera that is live, or else the last to fall silent.
+            camera = min(cameras, key=lambda each: max(each.silent_s, LIVE_S))
+        return camera, camera.nearest_id if request.face_id is None else request.face_id
+
+    def _describe_camera(self, camera: CameraHistory, face_id: int | None) -> dict[str, Any]:
+        listed = {n: c for n, c in self._cameras.items() if c is camera or c.silent_s < _LISTED_S}
+        silent = [name for name, each in listed.items() if not each.is_live and each is not camera]
+        has_depth = camera.has_depth and self._maps is not None
+        return {
+            "run_id": camera.newest.run_id,
+            "source": camera.newest.source,
+            "sources": [(name, _camera_label(name)) for name in listed],
+            "fps": camera.fps() if camera.is_live else 0,
+            "face_id": face_id,
+            "has_depth": has_depth,
+            "plots": camera.plots(face_id, with_mm=has_depth),
+            "advice": [f"The camera {_camera_label(name)} sends no frames." for name in silent],
+        }
+
+    def _describe_frame(self, snapshot: Snapshot, face: Face | None) -> dict[str, Any]:
+        frame, result, _ = snapshot
+        described = {"number": _number(snapshot), "image": describe_image(frame, result, face)}
+        if self._maps is None:
+            return described
+        maps = self._maps(frame, face.pose.matrix) if face and not face.pose.assumed else None
+        return described | {
+            "cloud": describe_cloud(frame, face),
+            "maps": None if maps is None else encode_image(np.hstack(list(maps)), ".png"),
+        }
+
+    def _describe_tasks(self, camera: CameraHistory | None) -> dict[str, Any] | None:
+        log = self._events
+        if not log.tasks:
+            return None
+        events = [e for e in log.events if camera and e.source == camera.newest.source]
+        now_s = camera.now_s if camera else 0.0
+        return {
+            "buttons": [
+                {"label": task, "key": key, "count": sum(e.label == task for e in events)}
+                for task, key in zip(log.tasks, TASK_KEYS, strict=False)
+            ],
+            "under_way": log.under_way and log.under_way.label,
+            "last": events[-1] if events else None,
+            "now_s": now_s,
+            "recent": [e for e in events if e.end_s is None or e.end_s > now_s - PLOT_S],
+            "files": printable(" and ".join(path.name for path in log.paths)),
+            "problem": printable(log.problem),
+        }
+
+
+def _number(snapshot: Snapshot | None) -> float:
+    """Return a number that tells a camera's frames apart, and grows from each to the next."""
+    return snapshot.published_s if snapshot else -math.inf
+
+
+def _camera_label(source: str) -> str:
+    return one_line(source) or "(unnamed)"
+
+
+def _describe_face(face: Face) -> dict[str, Any]:
+    pose = face.pose
+    return {
+        "distance_mm": float(np.linalg.norm(pose.position_mm)),
+        "assumed": pose.assumed,
+        "angles_deg": [pose.yaw_deg, pose.pitch_deg, pose.roll_deg],
+        "route": _ROUTES.get(face.route, face.route),
+    }
