@@ -19,7 +19,7 @@ from tqdm import tqdm
 from depthmark._version import __version__
 from depthmark.errors import DepthmarkError, error_context, requires_extra
 from depthmark.utils.console import echo
-from depthmark.utils.files import check_free, check_writable, create_file, move_into_place
+from depthmark.utils.files import check_free, check_rewritable, create_file, move_into_place
 from depthmark.utils.folders import walk_files
 from depthmark.utils.processes import await_parent
 from depthmark.utils.text import one_line
@@ -172,7 +172,7 @@ def _write(path: Path, pieces: Iterable[bytes]) -> None:
 def _move(unfinished: list[Path], outputs: list[Path]) -> None:
     outputs[0].parent.mkdir(parents=True, exist_ok=True)
     for path in outputs:
-        check_writable(path)
+        check_rewritable(path)
     for part, path in zip(unfinished, outputs, strict=True):
         move_into_place(part, path)
 
