@@ -17,8 +17,8 @@ TASK_KEYS = "1234567890abcdefghijklmnopqrstuvwxyz"  # The viewer gives one to ea
 _MAX_TASK_CHARACTERS = 60
 MAX_SOURCES = 64  # beyond this, the one that has been silent longest is forgotten
 _MAX_FILE_BYTES = 16_384
-_PATH_SETTINGS = ("weights", "record", "keys", "replay", "intrinsics", "out", "overlay")
-TRACKER_SETTINGS = {"mode", "backend", "max_faces", "smooth", "refine", "weights"}
+_PATH_SETTINGS = ("weights", "neutral", "record", "keys", "replay", "intrinsics", "out", "overlay")
+TRACKER_SETTINGS = {"mode", "backend", "max_faces", "smooth", "refine", "weights", "neutral"}
 
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _KindInAnyCase = AfterValidator(lambda name: re.sub("^[^:]*", lambda m: m[0].lower(), name))
@@ -50,6 +50,7 @@ class Settings(BaseModel):
     smooth: bool = True
     refine: bool = True
     weights: Path | None = None
+    neutral: Path | None = None
 
     camera: Annotated[tuple[Annotated[str, _KindInAnyCase], ...], _AsList] = ()
     profile: str | None = Field(None, pattern=r"^\d{1,4}x\d{1,4}@\d{1,3}$")

@@ -1,4 +1,7 @@
-"""The names of the points, groups, distances and blendshapes. Sides are the subject's own."""
+"""Names the points, groups, distances, blendshapes and action units.
+
+Left and right are the subject's own.
+"""
 
 _BROW = ("outer", "outer_middle", "middle", "inner_middle", "inner")
 _EYE = ("outer", "upper_outer", "upper_inner", "inner", "lower_inner", "lower_outer")
@@ -35,7 +38,7 @@ GROUPS = {
     "inner_lips": slice(60, 68),
 }
 
-# Each is from the middle of its first two points to the middle of its last two.
+# Each distance runs from the middle of its first two points to the middle of its last two.
 DISTANCES = {
     "outer_eye_corners": (36, 36, 45, 45),
     "inner_eye_corners": (39, 39, 42, 42),
@@ -49,20 +52,23 @@ GAZE_SHAPES = tuple(
     f"eyeLook{way}{side}" for side in ("Right", "Left") for way in ("In", "Out", "Up", "Down")
 )
 _SIDED = (
-    "browDown", "browOuterUp", "eyeBlink", "mouth", "mouthDimple", "mouthFrown", "mouthLowerDown",
-    "mouthSmile", "mouthStretch", "mouthUpperUp", "noseSneer",
+    "browDown", "browOuterUp", "cheekSquint", "eyeBlink", "eyeSquint", "eyeWide", "jaw", "mouth",
+    "mouthDimple", "mouthFrown", "mouthLowerDown", "mouthPress", "mouthSmile", "mouthStretch",
+    "mouthUpperUp", "noseSneer",
 )  # fmt: skip
 _CENTRAL = (
-    "browInnerUp", "cheekPuff", "jawForward", "jawOpen", "mouthFunnel", "mouthPucker",
-    "mouthRollLower", "mouthRollUpper", "mouthShrugLower",
+    "browInnerUp", "cheekPuff", "jawForward", "jawOpen", "mouthClose", "mouthFunnel", "mouthPucker",
+    "mouthRollLower", "mouthRollUpper", "mouthShrugLower", "mouthShrugUpper",
 )  # fmt: skip
-# Those of ARKit's that the networks follow.
+# These are the names that ARKit uses.
 BLENDSHAPES = tuple(
-    sorted([*_CENTRAL, *(name + side for name in _SIDED for side in ("Left", "Right"))])
+    sorted([*GAZE_SHAPES, *_CENTRAL, *(n + side for n in _SIDED for side in ("Left", "Right"))])
 )
 
 # The action units of FACS that are reported, and the intensity from which one counts as present.
-ACTION_UNITS = tuple(f"AU{n:02}" for n in (1, 2, 4, 9, 10, 12, 14, 15, 17, 20, 25, 26, 45))
+ACTION_UNITS = tuple(
+    f"AU{n:02}" for n in (1, 2, 4, 5, 6, 7, 9, 10, 12, 14, 15, 16, 17, 18, 20, 22, 25, 26, 28, 45)
+)
 ACTION_UNIT_PRESENT = 1.0
 
-MAX_POINTS, MAX_NAME_CHARACTERS = 200, 48  # in a scheme of the user's own
+MAX_POINTS, MAX_NAME_CHARACTERS = 200, 48  # These limit a scheme of the user's own.

@@ -34,6 +34,7 @@ def track(
     max_faces: o.MaxFaces = None,
     smooth: o.Smooth = None,
     weights: o.Weights = None,
+    neutral: o.Neutral = None,
     config: o.Config = None,
 ) -> None:
     """Track every frame of the files, as fast as possible. Without an output, print JSON Lines."""
@@ -51,6 +52,29 @@ def track(
             "--workers, --cluster and --format need --out-dir, which replaces the other outputs"
         )
     track_files(files, settings, overwrite)
+
+
+def neutral(
+    context: Context,
+    source: Annotated[str, Argument(help="A camera, such as realsense, or a recording or photo.")],
+    file: Annotated[Path, Option("--out", help="The JSON file to write.")],
+    start_s: Annotated[float, Option(min=0, help="When the rest starts.")] = 0,
+    duration_s: Annotated[float, Option(min=0, max=60, help="How long it lasts.")] = 3,
+    overwrite: o.Overwrite = False,
+    profile: o.Profile = None,
+    depth_scale: o.DepthScale = None,
+    intrinsics: o.Intrinsics = None,
+    mirrored: o.Mirrored = None,
+    mode: o.Mode = None,
+    backend: o.Backend = None,
+    max_faces: o.MaxFaces = None,
+    weights: o.Weights = None,
+    config: o.Config = None,
+) -> None:
+    """Save a person's resting face, from which --neutral measures blendshapes and action units."""
+    from depthmark.runtime.neutral import save_neutral
+
+    save_neutral(source, file, o.settings_from(context), (start_s, duration_s), overwrite)
 
 
 def scan(

@@ -36,6 +36,7 @@ def live(
     max_faces: o.MaxFaces = None,
     smooth: o.Smooth = None,
     weights: o.Weights = None,
+    neutral: o.Neutral = None,
     config: o.Config = None,
 ) -> None:
     """Start capture and engine, and publish landmarks."""
@@ -86,6 +87,7 @@ def engine(
     max_faces: o.MaxFaces = None,
     smooth: o.Smooth = None,
     weights: o.Weights = None,
+    neutral: o.Neutral = None,
     config: o.Config = None,
 ) -> None:
     """Take frames from any number of `depthmark capture`s, and publish landmarks."""

@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "engine": live_commands.engine,
     "record": live_commands.record,
     "track": file_commands.track,
+    "neutral": file_commands.neutral,
     "scan": file_commands.scan,
     "subscribe": live_commands.subscribe,
     "doctor": setup_commands.doctor,

@@ -16,6 +16,7 @@ Backend = Annotated[str | None, Option(help="auto, onnx, torch or tensorrt.")]
 MaxFaces = Annotated[int | None, Option(help="The most faces to follow. 4 by default.")]
 Smooth = Annotated[bool | None, Option("--smooth/--no-smooth", help="On by default.")]
 Weights = Annotated[Path | None, Option(help="A folder of weights from `depthmark train`.")]
+Neutral = Annotated[Path | None, Option(help="A resting face from `depthmark neutral`.")]
 
 Camera = Annotated[
     list[str] | None,

@@ -1,6 +1,7 @@
-"""Frame in, faces out."""
+"""The tracker, which takes frames and returns the faces in them."""
 
 import itertools
+import logging
 import uuid
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator
@@ -11,8 +12,10 @@ from numba.core.event import install_listener
 from depthmark.config import MAX_SOURCES, make_settings
 from depthmark.engine.backends.select import select_backend
 from depthmark.engine.core.batching import gather, run
+from depthmark.engine.head_fit.fitter import HeadFit
+from depthmark.engine.head_fit.neutral import average_neutral, encode_neutral, read_neutral
 from depthmark.engine.postprocess.make_face import make_face
-from depthmark.engine.postprocess.smoothing import smooth
+from depthmark.engine.postprocess.smoothing import smooth, smoothing_memory
 from depthmark.engine.preprocess import PreparedFrame, Preprocessor
 from depthmark.engine.self_check import demo_gap_mm
 from depthmark.engine.tracking.estimator import FaceEstimator
@@ -23,6 +26,9 @@ from depthmark.face import Result
 from depthmark.frame import Frame
 from depthmark.models.scheme import read_scheme
 from depthmark.models.weight_files import route_folders, weights_hash
+from depthmark.utils.files import write_all
+
+log = logging.getLogger(__name__)
 
 _Waiting = dict[str, tuple[TrackManager, PreparedFrame]]  # by source
 
@@ -30,10 +36,27 @@ _Waiting = dict[str, tuple[TrackManager, PreparedFrame]]  # by source
 class Tracker:
     """Follows faces through the frames that it is given, for each `Frame.source` separately.
 
-    refine: False stops at the global estimate, to measure what local refinement adds.
-    without: stages of the colour route to leave out, likewise.
-    weights: a folder written by `depthmark train`, in place of the shipped weights.
-    run_id, first_face_id: to carry on an earlier tracker's run.
+    Args:
+        mode: What to measure with: "depth", "color", "fused", or "auto" for all that a frame has.
+        backend: What runs the networks: "onnx", "torch", "tensorrt" or "auto".
+        max_faces: The most faces to follow in one source.
+        smooth: Whether to steady a still face over time.
+        refine: False stops at the global estimate, to measure what local refinement adds.
+        without: The stages of the colour route to leave out, to measure what they add.
+        weights: A folder that `depthmark train` wrote, in place of the shipped weights.
+        neutral: A file that `depthmark neutral` wrote. Every face's blendshapes and action units
+            are then measured from that resting face.
+        run_id: The id of an earlier tracker's run, to carry it on.
+        first_face_id: The first id that the earlier tracker did not use.
+
+    Attributes:
+        backend: A description of the back end that was chosen.
+        frames_in_batch: How many sources `process_many` runs at once.
+        run_id: The id that every result carries.
+        weights_hash: A short hash that identifies the weights.
+
+    Raises:
+        DepthmarkError: A setting is invalid, a file is unusable, or the back end cannot run.
     """
 
     def __init__(
@@ -46,6 +69,7 @@ class Tracker:
         refine: bool = True,
         without: Collection[str] = (),
         weights: str | Path | None = None,
+        neutral: str | Path | None = None,
         run_id: str | None = None,
         first_face_id: int = 0,
     ) -> None:
@@ -56,9 +80,15 @@ class Tracker:
             smooth=smooth,
             refine=refine,
             weights=weights,
+            neutral=neutral,
         )
         folders = route_folders(settings.weights, settings.mode)
         self._scheme = read_scheme(folders)
+        self._neutral = None
+        if settings.neutral:
+            self._neutral, its_hash = read_neutral(settings.neutral.expanduser())
+            if its_hash != self._all_weights_hash():
+                log.warning("%s was saved with other weights: save it again", settings.neutral)
         chosen_backend, self._estimator = select_backend(
             settings.backend,
             lambda chosen: FaceEstimator(folders, chosen.load, settings.refine, without),
@@ -69,26 +99,73 @@ class Tracker:
         self._cameras: OrderedDict[str, tuple[Preprocessor, TrackManager]] = OrderedDict()
         self.run_id = run_id or uuid.uuid4().hex
         self.weights_hash = weights_hash(folders)
+        self._offsets_mm = self._estimator.color.offsets_mm if "color" in folders else None
 
     def process(self, frame: Frame) -> Result:
+        """Find and measure the faces in the next frame of a source.
+
+        Args:
+            frame: The frame. Its `source` says which earlier frames it follows.
+
+        Returns:
+            The result for this frame, which may have no faces.
+
+        Raises:
+            DepthmarkError: The frame lacks what the mode needs, or its depth has a wrong unit.
+        """
         preprocessor, tracks = self._camera(frame.source)
         return self._track({frame.source: (tracks, preprocessor.prepare(frame))})[0]
 
     def process_many(self, frames: Iterable[Frame]) -> Iterator[Result]:
-        """The same as `process` on each. Neighbours from different sources share their batches."""
+        """Process many frames, and run neighbouring frames of different sources as one batch.
+
+        Args:
+            frames: The frames, in order within each source.
+
+        Yields:
+            The same results as `process` would return, in the same order.
+
+        Raises:
+            DepthmarkError: As for `process`, after the results of all the earlier frames.
+        """
         waiting: _Waiting = {}
         try:
             for frame in frames:
-                if frame.source in waiting:  # it starts from the landmarks of that one
+                if frame.source in waiting:  # This frame starts from that one's landmarks.
                     yield from self._track(waiting)
                 preprocessor, tracks = self._camera(frame.source)
                 waiting[frame.source] = tracks, preprocessor.prepare(frame)
                 if len(waiting) == self.frames_in_batch:
                     yield from self._track(waiting)
         except DepthmarkError:
-            yield from self._track(waiting)  # the frames before a bad one are not lost
+            yield from self._track(waiting)  # The frames before a bad one are not lost.
             raise
         yield from self._track(waiting)
+
+    def save_neutral(
+        self, frames: Iterable[Frame], path: str | Path, *, overwrite: bool = False
+    ) -> None:
+        """Save one person's resting face, for `Tracker(neutral=path)`.
+
+        Args:
+            frames: A few seconds, or one photo, of a person who rests and looks straight ahead.
+            path: The JSON file to write.
+            overwrite: Whether it may replace an existing file.
+
+        Raises:
+            DepthmarkError: The frames do not show exactly one whole face at rest, or the file
+                cannot be written.
+        """
+        resting = []
+        for frame in frames:
+            if len(self.process(frame).faces) > 1:
+                raise DepthmarkError("it shows several faces, and a neutral face is of one person")
+            tracks = self._camera(frame.source)[1].assign_ids(self._ids)
+            resting += [track.head_fit.as_neutral() for track in tracks if track.head_fit]
+        if not resting:
+            raise DepthmarkError("no face was found to take the neutral face from")
+        content = encode_neutral(average_neutral(resting), self._all_weights_hash())
+        write_all({Path(path).expanduser(): content}, overwrite)
 
     def reset(self, source: str | None = None) -> None:
         """Forget every face and start counting frames anew, for one source or for all."""
@@ -101,14 +178,14 @@ class Tracker:
             run(warm_up(self._estimator))
 
     def _track(self, waiting: _Waiting) -> list[Result]:
-        """Empties `waiting`."""
+        """Return the results of the frames that wait, and empty `waiting`."""
         taken = list(waiting.items())
         waiting.clear()
         run(gather([tracks.update(now.sensors, now.elapsed_s) for _, (tracks, now) in taken]))
         return [self._report(source, *its) for source, its in taken]
 
     def _report(self, source: str, tracks: TrackManager, now: PreparedFrame) -> Result:
-        faces = []
+        faces, memory = [], smoothing_memory(now.elapsed_s) * self._settings.smooth
         for track in tracks.assign_ids(self._ids):
             face = track.latest
             if self._settings.refine and now.sensors.depth and not face.is_shaped_by_image:
@@ -116,8 +193,14 @@ class Tracker:
             if self._settings.smooth and track.reported is not None:
                 face = smooth(track.reported, face, now.elapsed_s)
             track.reported = face
-            faces.append(make_face(track.id, face, now.camera, self._scheme))
+            track.head_fit = track.head_fit or HeadFit(self._offsets_mm, self._neutral)
+            fitted = track.head_fit.update(face, now.sensors.depth, memory)
+            faces.append(make_face(track.id, face, fitted, now.camera, self._scheme))
         return Result(self.run_id, source, now.frame_index, now.timestamp_ns, now.time_s, faces)
+
+    def _all_weights_hash(self) -> str:
+        """Return the hash of both routes' weights, which does not depend on the mode."""
+        return weights_hash(route_folders(self._settings.weights))
 
     def _camera(self, source: str) -> tuple[Preprocessor, TrackManager]:
         if source not in self._cameras:

@@ -12,6 +12,7 @@ from depthmark.engine.core.camera_model import IDENTITY, CameraModel
 from depthmark.engine.core.route import ONE_PASS
 from depthmark.engine.core.types import CameraImage, DepthImage
 from depthmark.engine.core.view import CAMERA_DOWN, look_at
+from depthmark.engine.head_fit.fitter import HeadFit
 from depthmark.engine.postprocess.make_face import make_face
 from depthmark.engine.postprocess.shape_filter import ShapeFilter
 from depthmark.engine.postprocess.smoothing import smooth
@@ -49,6 +50,7 @@ def warm_up(estimator: FaceEstimator) -> Task[None]:
             estimator.depth.detect(wall)
             face = yield from estimator.depth.measure(wall, view, ONE_PASS)
             ShapeFilter(1.0).apply(face, wall)
+            HeadFit(None).update(face, wall)
         faces.append((yield from estimator.depth.average_augmented(wall, face)))
     if "color" in estimator.routes:
         for pixels in (np.zeros((*_USUAL_SIZE, 3), np.uint8), np.zeros((64, 64), np.uint16)):
@@ -68,4 +70,5 @@ def warm_up(estimator: FaceEstimator) -> Task[None]:
             place_in_depth(face, IDENTITY, wall)
             fuse(faces[0], face, image, estimator.color.offsets_mm)
     for face in faces:
-        make_face(0, smooth(face, face.moved(IDENTITY, 1.1), 0.1), camera, None)
+        fitted = HeadFit(np.zeros_like(face.points_mm)).update(face, None)
+        make_face(0, smooth(face, face.moved(IDENTITY, 1.1), 0.1), fitted, camera, None)

@@ -181,6 +181,8 @@ def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> 
     recipe = settings.model_dump_json() + weights_hash(route_folders(settings.weights))
     if isinstance(settings.intrinsics, Path):
         recipe += repr(settings.intrinsics.read_bytes())
+    if settings.neutral:
+        recipe += repr(settings.neutral.read_bytes())
     work = partial(_track_job, settings, out / RECORDS, suffix)
     return JobSpec(work, (suffix, suffix + ABOUT_SUFFIX), recipe, out, overwrite, parts_of)
 

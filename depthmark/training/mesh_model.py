@@ -19,7 +19,7 @@ from depthmark.names import GAZE_SHAPES
 from depthmark.synthetic.head_model import TO_HEAD_AXES_MM, read_ict_facekit
 
 _FACE_VERTICES = 6706  # ICT-FaceKit numbers the face first, and then the ears, scalp and neck.
-_SKIN_VERTICES, _PROBES = 1560, 400
+_SKIN_VERTICES, _PROBES = 1560, 416
 _MM_PER_RADIAN = 4.0  # Curved skin counts as this much longer, and so gets more vertices.
 _UNDER_JAW_MM = 12.0
 _LINING_MM = 4.0  # Skin so far behind the front surface lines the lips or the lids.
@@ -149,17 +149,18 @@ def _identity_modes(mean_mm: np.ndarray, given_mm: np.ndarray, normals: np.ndarr
     return modes - modes[:, [36, 45]].mean(axis=1, keepdims=True)
 
 
-def _probes(mean_mm: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """Choose well-spread vertices of smooth skin that a depth camera can see."""
+def _probes(mean_mm: np.ndarray, normals: np.ndarray, moves_mm: np.ndarray) -> np.ndarray:
+    """Choose vertices of smooth skin that a depth camera can see. Any first few are well spread."""
     from_rims_mm = np.linalg.norm(mean_mm[:, None] - mean_mm[np.r_[36:48, 60:68]], axis=2)
-    gaps_mm = np.where((from_rims_mm.min(axis=1) > 5) & (normals[:, 2] < 0.1), 1e3, 0)
-    # The middle of the face has the finest relief, and most of the movement.
-    density = 1 + np.exp(-((mean_mm[:, 0] / 35) ** 2) - ((mean_mm[:, 1] - 50) / 50) ** 2)
+    gaps_mm = np.where((from_rims_mm.min(axis=1) > 4) & (normals[:, 2] < 0.1), 1e3, 0)
+    # They are densest where an expression moves the skin in or out, which is all that depth sees.
+    rises_mm = np.abs((moves_mm[: len(EXPRESSIONS)] * normals).sum(axis=2))
+    density = 1 + 1.5 * (rises_mm / rises_mm.max(axis=1, keepdims=True)).max(axis=0)
     chosen = [30]
     while len(chosen) < _PROBES:
         gaps_mm = np.minimum(gaps_mm, np.linalg.norm(mean_mm - mean_mm[chosen[-1]], axis=1))
         chosen.append(int((gaps_mm * density).argmax()))
-    return np.array(sorted(chosen, key=lambda vertex: mean_mm[vertex, 1]), np.int32)
+    return np.array(chosen, np.int32)
 
 
 def build_mesh_model(ict_facekit: Path) -> dict[str, np.ndarray]:
@@ -182,7 +183,7 @@ def build_mesh_model(ict_facekit: Path) -> dict[str, np.ndarray]:
     kept, triangles = _thin_symmetrically(poses_mm, skin, landmarks)
     normals = trimesh.Trimesh(neutral_mm, skin, process=False).vertex_normals[kept]
     mean_mm, given_mm, moves_mm = neutral_mm[kept], identity_mm[:, kept], shapes_mm[:, kept]
-    probes, colors = _probes(mean_mm, normals), [_SKIN] * len(kept)
+    probes, colors = _probes(mean_mm, normals, moves_mm), [_SKIN] * len(kept)
 
     directions, cap, cap_colors = _eye_cap()
     material = ict["material_names"][ict["triangle_material"]]

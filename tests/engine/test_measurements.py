@@ -12,11 +12,9 @@ from depthmark.benchmarks.accuracy.real.robustness import turned
 from depthmark.benchmarks.speed.crowds import faceless
 from depthmark.engine.color.route import ColorRoute
 from depthmark.engine.core.route import Route
-from depthmark.engine.postprocess.blendshapes import ALL_VISIBLE, split_left_right, to_blendshapes
 from depthmark.geometry import QUARTER_TURNS, rotation_from_angles, turned_pixel
-from depthmark.models.spec import EXPRESSIONS, MIRRORED_POINTS
-from depthmark.names import BLENDSHAPES, DISTANCES, GROUPS, POINT_NAMES
-from depthmark.synthetic.sequences import expression
+from depthmark.models.spec import MIRRORED_POINTS
+from depthmark.names import BLENDSHAPES, DISTANCES, GAZE_SHAPES, GROUPS, POINT_NAMES
 
 TRUTH_MM = DEMO["true_points_mm"]
 
@@ -46,7 +44,8 @@ def test_points_and_groups_by_name():
         face["nosetip"]
     (flat,) = Tracker().process(Frame(color=DEMO["color"][0])).faces
     assert (flat["nose_tip"], flat.distances_mm, flat.pose.assumed) == (None, {}, True)
-    assert face.blendshapes.keys() == set(BLENDSHAPES) > flat.blendshapes.keys() > {"jawOpen"}
+    assert {*face.blendshapes, *GAZE_SHAPES} == set(BLENDSHAPES)
+    assert face.blendshapes.keys() > flat.blendshapes.keys() > {"jawOpen"}
 
 
 @pytest.mark.parametrize("number", [0, 9, 27])
@@ -63,45 +62,15 @@ def test_distances_are_the_true_ones(number):
 
 def test_what_a_board_hides_is_missing_and_the_rest_is_not():
     tracker, depth = Tracker("depth"), DEMO["depth"][0].copy()
-    assert tracker.process(demo_frame()).faces[0].distances_mm.keys() == DISTANCES.keys()
+    without_lids = {name for name in DISTANCES if "eye_opening" not in name}
+    assert tracker.process(demo_frame()).faces[0].distances_mm.keys() == without_lids
     depth[139:200, 150:274] = 490
     (face,) = tracker.process(demo_frame(depth=depth)).faces
     assert not face.visible[GROUPS["mouth"]].any()
     assert face.visible[GROUPS["eyes"]].all()
-    assert {name for name in DISTANCES if "mouth" not in name} == face.distances_mm.keys()
+    assert {name for name in without_lids if "mouth" not in name} == face.distances_mm.keys()
     assert "browOuterUpLeft" in face.blendshapes
-    assert not [name for name in face.blendshapes if name.startswith(("mouth", "jaw"))]
-
-
-def test_a_blendshape_keeps_its_side_and_needs_its_own_side_in_sight():
-    for name in set(BLENDSHAPES) & set(EXPRESSIONS):
-        weights = to_blendshapes(expression(**{name: 1.5}), ALL_VISIBLE, True)
-        assert {key: weight for key, weight in weights.items() if weight} == {name: 1}
-    assert to_blendshapes(expression(browInnerUpLeft=1), ALL_VISIBLE, True)["browInnerUp"] == 0.5
-    right_half = np.array([not name.startswith("left_") for name in POINT_NAMES])
-    seen = to_blendshapes(expression(), right_half, True)
-    for shape in ("mouthSmile", "mouthFrown", "eyeBlink", "browDown"):
-        assert (f"{shape}Right" in seen, f"{shape}Left" in seen) == (True, False)
-
-
-@pytest.mark.parametrize(
-    ("shape", "points", "down_mm"),
-    [("eyeBlink", [43, 44], 7), ("browOuterUp", [25, 26], -6), ("mouthSmile", [54, 64], -10)],
-)
-def test_the_side_whose_points_moved_gets_the_weight(shape, points, down_mm):
-    in_head_mm, left = np.zeros((68, 3), np.float32), EXPRESSIONS.index(f"{shape}Left")
-    blurred = expression(**{f"{shape}Left": 0.5, f"{shape}Right": 0.4})
-    assert split_left_right(blurred, in_head_mm, ALL_VISIBLE, 1)[left:][:2] == pytest.approx(
-        [0.45] * 2
-    )
-    in_head_mm[points, 1] = down_mm
-    assert split_left_right(blurred, in_head_mm, ALL_VISIBLE, 1)[left:][:2] == pytest.approx(
-        [0.9, 0]
-    )
-    assert not split_left_right(expression(), in_head_mm, ALL_VISIBLE, 1).any(), (
-        "a crooked face at rest"
-    )
-    assert (split_left_right(blurred, in_head_mm, np.arange(68) != points[0], 1) == blurred).all()
+    assert not [name for name in face.blendshapes if name.startswith(("mouth", "jaw", "eye"))]
 
 
 @pytest.mark.parametrize("turns", range(-4, 5))

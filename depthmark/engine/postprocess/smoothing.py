@@ -16,14 +16,18 @@ _WEIGHT_MOVEMENT = 0.13  # of a blendshape
 _DISTANCE_MOVEMENT = 0.06  # a share of the distance
 
 
+def smoothing_memory(elapsed_s: float) -> float:
+    """Return the share of a small change to hold back. It is 0 after a gap or a clock's jump."""
+    return math.exp(-elapsed_s / _STILL_TIME_CONSTANT_S) if 0 < elapsed_s < _LONGEST_GAP_S else 0.0
+
+
 def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Measurement:
-    if not 0 < elapsed_s < _LONGEST_GAP_S:  # also a clock that jumped or wrapped
+    if not (memory := smoothing_memory(elapsed_s)):
         return current
     if previous.modality != current.modality and (
         previous.is_shaped_by_image or current.is_shaped_by_image
     ):
         return current
-    memory = math.exp(-elapsed_s / _STILL_TIME_CONSTANT_S)
     old_scale = new_scale = 1.0
     if current.is_shaped_by_image:
         # Its distance wavers far more than the points. Left so, it would pass for movement.

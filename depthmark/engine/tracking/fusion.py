@@ -8,7 +8,7 @@ from depthmark.engine.core.camera_model import IDENTITY, NO_DISTORTION, to_pixel
 from depthmark.engine.core.route import SIZE_LIMITS
 from depthmark.engine.core.types import CameraImage, DepthImage, Measurement
 from depthmark.engine.core.view import dot
-from depthmark.engine.postprocess.blendshapes import IMAGE_FRACTIONS
+from depthmark.engine.head_fit.blendshapes import IMAGE_FRACTIONS
 from depthmark.models.spec import INNER, JAW, NUM_LANDMARKS
 from depthmark.utils.compiled import compiled
 

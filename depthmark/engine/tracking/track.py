@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from depthmark.engine.core.types import Measurement
+from depthmark.engine.head_fit.fitter import HeadFit
 from depthmark.engine.postprocess.shape_filter import ShapeFilter
 from depthmark.engine.tracking.occupancy import SAME_FACE_MM, is_metric, offset_mm
 
@@ -35,6 +36,7 @@ class Track:
     last_confident: Measurement  # The last one that was not much more doubtful than the one before.
     shape_filter: ShapeFilter
     reported: Measurement | None = None  # The last frame's, after smoothing.
+    head_fit: HeadFit | None = None  # The tracker starts it when it first reports the face.
     velocity_mm_s: np.ndarray | float = 0.0
     unseen_s: float = 0.0
     missed_frames: int = 0

@@ -18,7 +18,7 @@ from depthmark.benchmarks.accuracy.common import (
     slope,
 )
 from depthmark.benchmarks.accuracy.rendered.subjects import MODES
-from depthmark.engine.postprocess.blendshapes import ALL_VISIBLE, to_blendshapes
+from depthmark.engine.head_fit.blendshapes import name_true_weights
 from depthmark.engine.tracker import Tracker
 from depthmark.face import Face
 from depthmark.frame import Frame
@@ -171,7 +171,7 @@ def blendshape_correlations(found: list[tuple[Face, GroundTruth]]) -> dict[str, 
     """Return each weight's correlation with the truth, over the faces that report it."""
     pairs = defaultdict(list)
     for face, truth in found:
-        true_weights = to_blendshapes(truth.expression, ALL_VISIBLE, has_depth=True)
+        true_weights = name_true_weights(truth.expression)
         for name, weight in face.blendshapes.items():
             pairs[name].append((weight, true_weights[name]))
     varied = {name: np.array(each).T for name, each in sorted(pairs.items())}
