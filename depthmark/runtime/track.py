@@ -90,7 +90,7 @@ def _warn_of_unread_inputs(files: list[str], settings: Settings) -> None:
         )
         if unread:
             log.warning(
-                "%s holds %d more inputs, such as %s: --out-dir tracks them too",
+                "%s holds other inputs (%d, such as %s), which only --out-dir tracks",
                 *(folder, len(unread), unread[0].relative_to(folder)),
             )
 

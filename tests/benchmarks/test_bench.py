@@ -7,6 +7,7 @@ from helpers import run
 
 from depthmark import Tracker
 from depthmark.benchmarks.speed import crowds, files
+from depthmark.benchmarks.speed.sample_files import SAMPLE_FILES
 from depthmark.benchmarks.speed.tracker import bench_frames
 from depthmark.config import Settings
 
@@ -41,8 +42,8 @@ def test_each_kind_of_file_is_tracked_whole(clip, monkeypatch):
 
     monkeypatch.setattr(files, "_LENGTHS", (2, 3))
     monkeypatch.setattr(files, "track_files", counting)
-    assert len(files.files(clip, Settings())) == 5
-    assert faces == [[1] * 2, [1] * 3] * 5
+    assert len(files.files(clip, Settings())) == len(SAMPLE_FILES)
+    assert faces == [[1] * 2, [1] * 3] * len(SAMPLE_FILES)
 
 
 def test_each_output_is_timed_for_one_face_and_ten(clip, monkeypatch):

@@ -198,6 +198,7 @@ def samples(tmp_path_factory):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".mp4"])
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 @given(damage)
 @settings(max_examples=40)
 def test_any_damage_gives_frames_or_a_clear_error(samples, suffix, harm):

@@ -9,14 +9,11 @@ from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 
-import cv2
 import numpy as np
 
-from depthmark.capture.recorder import Recorder
-from depthmark.capture.recording import new_recording
+from depthmark.benchmarks.speed.sample_files import SAMPLE_FILES
 from depthmark.config import Settings
 from depthmark.face import Result
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
@@ -25,50 +22,8 @@ from depthmark.runtime.writers import open_outputs, run_metadata
 from depthmark.streaming import wire
 from depthmark.viewing.overlay import Overlay
 
-_LENGTHS = (30, 300)  # in frames
+_LENGTHS = (30, 300)  # These are numbers of frames.
 _RESULTS, _CROWDS = 300, (1, 10)
-
-
-def _save_npz(frames: list[Frame], path: Path) -> None:
-    arrays: Any = {name: [getattr(frame, name) for frame in frames] for name in ("depth", "color")}
-    np.savez_compressed(path, **arrays)
-
-
-def _save_recording(frames: list[Frame], folder: Path) -> None:
-    counters: Any = SimpleNamespace(saved=0, unrecorded=0)
-    with new_recording(folder), closing(Recorder(folder, counters)) as recorder:
-        for frame in frames:
-            while not recorder.wait_for_room():
-                pass
-            recorder.add(frame)
-
-
-def _save_photos(frames: list[Frame], folder: Path) -> None:
-    folder.mkdir()
-    for frame in frames:
-        cv2.imwrite(str(folder / f"{frame.index}.jpg"), np.flip(np.asarray(frame.color), 2))
-
-
-def _save_pngs(frames: list[Frame], folder: Path) -> None:
-    _save_photos(frames, folder)
-    for frame in frames:
-        cv2.imwrite(str(folder / f"depth-{frame.index}.png"), np.asarray(frame.depth, np.uint16))
-
-
-def _save_video(frames: list[Frame], path: Path) -> None:
-    with closing(Overlay(path)) as video:
-        for number, frame in enumerate(frames):
-            video.show(frame, Result("", "", number, 0, number * DEFAULT_PERIOD_NS / 1e9, []))
-
-
-# Each by its name, and whether it has depth.
-_KINDS = {
-    "compressed.npz": (_save_npz, True),
-    "recording": (_save_recording, True),
-    "depth-pngs": (_save_pngs, True),
-    "video.mp4": (_save_video, False),
-    "photos": (_save_photos, False),
-}
 
 
 def _timed(clip: list[Frame], count: int) -> list[Frame]:
@@ -83,12 +38,17 @@ def _ms(work: Callable[..., object], *arguments: object) -> float:
 
 
 def files(clip: list[Frame], settings: Settings) -> dict[str, Any]:
-    """`track` into JSON Lines, with the code loaded: its time for a file, and for each frame."""
+    """Return the time that `track` takes for each kind of file, once and for each frame.
+
+    The code is already loaded, and the results go to a JSON Lines file.
+    """
     figures = {}
     make_tracker(settings).warm_up()
     pinhole = tuple(np.asarray(clip[0].K)[[0, 1, 0, 1], [0, 1, 2, 2]].tolist())
-    for name, (save, has_depth) in _KINDS.items():
+    for name, (save, has_depth, has_color) in SAMPLE_FILES.items():
         if not has_depth and settings.mode in ("depth", "fused"):
+            continue
+        if not has_color and settings.mode in ("color", "fused"):
             continue
         told = {"depth_scale": clip[0].depth_scale, "intrinsics": pinhole} if has_depth else {}
         times_ms = []
@@ -103,7 +63,7 @@ def files(clip: list[Frame], settings: Settings) -> dict[str, Any]:
 
 
 def outputs(clip: list[Frame], settings: Settings) -> dict[str, Any]:
-    """Each output's time for a result, in ms. That includes opening and closing it."""
+    """Return each output's time for a result in milliseconds, including opening and closing it."""
     frames, about = _timed(clip, _RESULTS), run_metadata(settings)
     tracked = list(map(make_tracker(settings).process, frames))
 

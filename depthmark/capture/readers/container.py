@@ -19,6 +19,11 @@ from depthmark.frame import MAX_COLOR_SIDE_PX
 
 # FFmpeg picks a format by content. This list leaves out playlists, which can name other hosts.
 _FORMATS = "mov,matroska,avi,asf,mpeg,mpegts,flv,ogg,mxf,mpegvideo,m4v,h264,hevc,mjpeg,jpeg_pipe"
+_OPTIONS = {
+    "format_whitelist": _FORMATS,
+    "protocol_whitelist": "file",
+    "fflags": "+sortdts",  # An AVI is then read by its index, so that a hole shifts no times.
+}
 DECODER_OPTIONS = {
     "max_pixels": str(MAX_COLOR_SIDE_PX**2 // 2),
     # A decoder reports damage through its results. Its threads must not call Python to log it.
@@ -77,10 +82,9 @@ def open_container(path: Path) -> Iterator[Demuxer]:
     """
     _listen_to_ffmpeg()
     path.open("rb").close()  # The system's own error names the cause best.
-    options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
     try:
         with av.logging.Capture() as log:
-            container = av.open(f"file:{path}", "r", None, options, **_OPEN_ARGUMENTS)
+            container = av.open(f"file:{path}", "r", None, dict(_OPTIONS), **_OPEN_ARGUMENTS)
         with container:
             # Opening reads the first packets. Other formats log errors about sound headers too.
             is_matroska = "matroska" in container.format.name

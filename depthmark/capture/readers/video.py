@@ -82,13 +82,12 @@ class _Decoder:
         self._has_gap = False
         self._packet_count = self._frame_count = self._next_index = self._next_ns = 0
         self._last_dts = 0
+        self._avi_ticks: deque[int] = deque()
 
     def frames(self) -> Generator[tuple[av.VideoFrame, int, int], None, None]:
         """Yield each sound frame with its number in the file and its time in nanoseconds."""
         codec = self._stream.codec_context
         codec.options, codec.thread_type = dict(DECODER_OPTIONS), "AUTO"
-        # AVI stores no display times, so its frames take the packets' times in order.
-        avi_ticks: deque[int | None] = deque()
         is_smeared, held_back = False, 0
         try:
             for packet in chain(self._packets(), [None]):
@@ -99,10 +98,8 @@ class _Decoder:
                     is_smeared, held_back = True, codec.reorder_depth
                     self._note_damage()
                     continue
-                if self._format == "avi" and packet is not None:
-                    avi_ticks.append(packet.dts)
                 for frame in frames:
-                    ticks = avi_ticks.popleft() if avi_ticks else frame.pts
+                    ticks = self._ticks(frame)
                     if frame.is_corrupt or (is_smeared and (held_back > 0 or not frame.key_frame)):
                         is_smeared, held_back = True, held_back - 1
                         self._note_damage()
@@ -125,7 +122,17 @@ class _Decoder:
             self._last_dts = packet.dts or self._last_dts
             if packet.is_keyframe or not awaits_key_frame:
                 awaits_key_frame = False
+                if self._format == "avi":
+                    packet.pts = self._last_dts
+                    self._avi_ticks.append(self._last_dts)
                 yield packet
+
+    def _ticks(self, frame: av.VideoFrame) -> int | None:
+        """Return a frame's time. AVI stores none, so its frames take the packets' in order."""
+        ticks = self._avi_ticks
+        while frame.key_frame and ticks and ticks[0] < (frame.pts or 0):
+            ticks.popleft()  # That packet gave no frame.
+        return ticks.popleft() if ticks else frame.pts
 
     def _note_damage(self) -> None:
         self._has_gap = True
