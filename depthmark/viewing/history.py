@@ -68,13 +68,13 @@ class CameraHistory:
     Attributes:
         newest: Its newest result.
         nearest_id: The face to show if the user has chosen none, or None until there has been one.
-        has_depth: Whether it has given millimetres, or could.
+        has_depth: Whether any of its frames has had depth, or None while that is not known.
     """
 
     def __init__(self, first: Result) -> None:
         self.newest = first
         self.nearest_id: int | None = None
-        self.has_depth = False
+        self.has_depth: bool | None = None
         self._one_face = OneFace()
         self._snapshot: Snapshot | None = None
         self._samples: deque[_Sample] = deque(maxlen=_MAX_SAMPLES)
@@ -88,8 +88,7 @@ class CameraHistory:
             self.nearest_id = face.id
         if frame:
             self._snapshot = Snapshot(frame, result, published_s)
-            self.has_depth |= frame.depth is not None
-        self.has_depth |= any(face.points_mm is not None for face in result.faces)
+            self.has_depth = self.has_depth or frame.depth is not None
         values = {face.id: _curve_values(face) for face in result.faces}
         self._samples.append(_Sample(result.time_s, published_s, values))
         while self._samples[0].time_s < result.time_s - PLOT_S:

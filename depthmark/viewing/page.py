@@ -181,7 +181,7 @@ class Page:
     def _describe_camera(self, camera: CameraHistory, face_id: int | None) -> dict[str, Any]:
         listed = {n: c for n, c in self._cameras.items() if c is camera or c.silent_s < _LISTED_S}
         silent = [name for name, each in listed.items() if not each.is_live and each is not camera]
-        has_depth = camera.has_depth and self._maps is not None
+        has_depth = self._maps is not None and camera.has_depth
         return {
             "run_id": camera.newest.run_id,
             "source": camera.newest.source,
@@ -189,7 +189,7 @@ class Page:
             "fps": camera.fps() if camera.is_live else 0,
             "face_id": face_id,
             "has_depth": has_depth,
-            "plots": camera.plots(face_id, with_mm=has_depth),
+            "plots": camera.plots(face_id, with_mm=has_depth is not False),
             "advice": [f"The camera {_camera_label(name)} sends no frames." for name in silent],
         }
 

@@ -15,7 +15,6 @@ from depthmark.viewing.advice import is_dark
 from depthmark.viewing.drawing import (
     FACE_CENTRE_MM,
     axes_mm,
-    depth_colors,
     gaze_mm,
     gaze_px,
     image_of,
@@ -125,9 +124,10 @@ def _points_around(frame: Frame, centre_mm: np.ndarray | None) -> tuple[np.ndarr
 
 
 def _colors(frame: Frame, points_mm: np.ndarray) -> np.ndarray:
-    """Return each point's RGB from the colour image, or by its depth if that shows nothing."""
+    """Return each point's RGB from the colour image, or else a grey that is lighter if near."""
     if frame.color is None or is_dark(frame.color):
-        return depth_colors(points_mm[None, :, 2])[0]
+        greys = np.interp(points_mm[:, 2], np.percentile(points_mm[:, 2], (0, 90)), (210, 50))
+        return np.repeat(greys.astype(np.uint8)[:, None], 3, axis=1)
     last_px = np.array(frame.color.shape[1::-1]) - 1
     columns, rows = np.nan_to_num(to_image(frame, points_mm)).round().clip(0, last_px).astype(int).T
     return frame.color[rows, columns]

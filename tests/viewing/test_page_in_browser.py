@@ -281,7 +281,7 @@ def test_a_short_colour_video_waits_for_the_page_and_gives_its_image_the_room(
 
 
 @posix_only
-def test_a_take_survives_a_restarted_engine_and_kill_9_and_never_waits_for_its_viewer(
+def test_a_take_survives_restarts_and_kill_9_and_never_waits_for_its_viewer(
     tab, start, endpoint, subscriber, tmp_path
 ):
     out, events = tmp_path / "take.csv", tmp_path / "take.events.csv"
@@ -289,27 +289,32 @@ def test_a_take_survives_a_restarted_engine_and_kill_9_and_never_waits_for_its_v
     live = start(*DEPTHMARK, "live", "--camera", "demo", "--publish", endpoint, *options)
     url = wait_until(lambda: re.search(r"http://\S+", live.output), STARTING_S)[0]
     open_tracking(tab, url, STARTING_MS)
-    listening = {
-        connection.laddr: process
-        for process in live.family()
-        for connection in process.net_connections()
-        if connection.status == psutil.CONN_LISTEN
-    }
-    assert {place.ip for place in listening} == {"127.0.0.1"}
-    viewer, engine = (listening["127.0.0.1", urlsplit(each).port] for each in (url, endpoint))
+
+    def listener(address):
+        listening = {
+            connection.laddr: process
+            for process in live.family()
+            for connection in process.net_connections()
+            if connection.status == psutil.CONN_LISTEN
+        }
+        assert {place.ip for place in listening} == {"127.0.0.1"}
+        return listening["127.0.0.1", urlsplit(address).port]
+
     expect(tab.locator("#route")).to_have_text("depth and image")
     tab.keyboard.press("1")
     wait_until(events.exists, 5)
 
-    engine.kill()
+    listener(endpoint).kill()
     await_state(tab, "No frames")
     assert_shows_no_face(tab)
     expect(tab.locator("#whose")).to_have_text("The plots are of person 1.", timeout=STARTING_MS)
-    await_state(tab, "Tracking")
+    listener(url).kill()
+    await_state(tab, "Disconnected")
+    await_state(tab, "Tracking", STARTING_MS)
     tab.keyboard.press("2")
     wait_until(lambda: len(rows_of(events)) == 2, 5)
 
-    viewer.suspend()  # It still wants frames.
+    listener(url).suspend()  # It still wants frames.
     first = fresh_result(subscriber, 5).frame_index
     assert [subscriber.recv(1).frame_index for _ in range(30)][-1] - first <= 35
     live.kill_all()

@@ -9,11 +9,12 @@ import { drawTasks, onMark } from "./tasks.js";
 
 const LATE_MS = 1500; // The server answers within 250 ms even when it has no frame.
 const RETRY_MS = 1000;
-const RETRYING = "The page reconnects by itself.";
 const GOING_AWAY = 1001; // A server that closes on purpose sends this code.
+const NO_DEPTH = "Without depth there are no millimetres, and the distance is assumed.";
 
 let choice = {}; // The run_id, source and face_id that the user has chosen.
 let shown = {}; // The last update.
+let lastFrame = null; // The last update that had an image, with that image and the maps decoded.
 let socket = null;
 let askedMs = null; // When the request that is not answered yet was sent.
 
@@ -24,9 +25,14 @@ function connect() {
   socket.onmessage = (message) => receive(JSON.parse(message.data), message.target);
   socket.onclose = ({ code, reason }) => {
     askedMs = null;
-    // A reason means that a replay has ended. Its last frame stays, in grey and under that notice.
-    if (code === GOING_AWAY && reason) showDisconnected(`${reason} This is not live.`, true);
-    else if (wasOpen) showDisconnected(`${code === GOING_AWAY ? "depthmark has stopped." : "The page has lost depthmark."} ${RETRYING}`);
+    if (code === GOING_AWAY && reason) {
+      // A replay has ended. Its last frame stays, in grey and under that notice.
+      showDisconnected(`${reason} This is not live.`, lastFrame);
+    } else if (wasOpen) {
+      const cause = code === GOING_AWAY ? "depthmark has stopped." : "The connection to depthmark is lost.";
+      showDisconnected(`${cause} The page reconnects by itself.`);
+    }
+    lastFrame = null;
     setTimeout(connect, RETRY_MS);
   };
 }
@@ -49,20 +55,29 @@ async function receive(update, from) {
   if (from !== socket || askedMs === null) return;
   if (!isLate() && !document.hidden) {
     if (update.run_id !== choice.run_id) choice = { run_id: update.run_id };
-    show((shown = update));
-    drawImage(update.image, bitmap, update.face_id);
-    drawCloud(update.cloud);
-    drawMaps(maps);
+    shown = update;
+    show(update);
+    showFrame({ ...update, bitmap, maps });
+    if (bitmap) {
+      for (const each of [lastFrame?.bitmap, lastFrame?.maps]) each?.close();
+      lastFrame = { ...update, bitmap, maps };
+    }
   }
-  for (const each of [bitmap, maps]) each?.close();
   askedMs = null;
   ask();
 }
 
-function showDisconnected(detail, keepsFrame = false) {
+/** Say why nothing is live, and remove the frame unless one is given. The plots stay. */
+function showDisconnected(detail, frame = null) {
   const { plots, tasks, face_id, has_depth, sources, source } = shown;
   show({ state: "disconnected", detail, plots, tasks, face_id, has_depth, sources, source });
-  if (!keepsFrame) drawImage(null), drawCloud(null), drawMaps(null);
+  showFrame(frame ?? {});
+}
+
+function showFrame({ image, bitmap, face_id: faceId, cloud, maps }) {
+  drawImage(image, bitmap, faceId);
+  drawCloud(cloud);
+  drawMaps(maps);
 }
 
 /** Show everything but the frame itself. */
@@ -81,7 +96,8 @@ function show(update) {
   setText(byId("notice"), detail ?? "");
   const warnings = [detail ?? [], update.advice ?? []].flat();
   byId("advice").classList.toggle("warning", warnings.length > 0);
-  setText(byId("advice"), warnings.join(" ") || allIsWell(update));
+  const noDepth = face && update.has_depth === false ? ` ${NO_DEPTH}` : "";
+  setText(byId("advice"), (warnings.join(" ") || withoutWarnings(update)) + noDepth);
   showChoices(update);
   drawTasks(update.tasks, state);
   drawPlots(update.plots, update.tasks?.recent ?? [], Boolean(face));
@@ -91,11 +107,9 @@ function distance({ distance_mm: mm, assumed }) {
   return assumed ? `about ${(mm / 1000).toFixed(1)} m` : `${(mm / 1000).toFixed(2)} m`;
 }
 
-function allIsWell({ face, has_depth: hasDepth, image }) {
+function withoutWarnings({ face, image }) {
   if (!face) return "No face is found. Turn towards the camera.";
-  if (!image) return "Waiting for the image.";
-  const noDepth = " There is no depth, so there are no millimetres and the distance is assumed.";
-  return `The face is well placed.${hasDepth ? "" : noDepth}`;
+  return image ? "The face is well placed." : "Waiting for the image.";
 }
 
 function showChoices({ people = [], face_id: faceId = null, sources = [], source, state }) {
