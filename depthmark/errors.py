@@ -1,4 +1,4 @@
-"""The one exception that means "your input, not our bug"."""
+"""Defines the one exception for bad input, and helpers that give it a clear message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,13 @@ class DepthmarkError(ValueError):
 def error_context(
     subject: object, *causes: type[Exception], description: str = ""
 ) -> Iterator[None]:
-    """Put `subject` in front of our own errors and the system's, and `description` on `causes`."""
+    """Turn errors into a `DepthmarkError` whose message starts with `subject`.
+
+    Args:
+        subject: What the error is about, such as a path.
+        *causes: The exceptions to turn, besides `DepthmarkError` and `OSError`.
+        description: What those exceptions mean to the user, such as "it is damaged".
+    """
     try:
         yield
     except DepthmarkError as error:
@@ -25,13 +31,16 @@ def error_context(
 
 
 def how_to_install(extra: str) -> str:
-    """By its path: depthmark is not on PyPI, where its name could be anyone's."""
+    """Return the advice on how to install an extra.
+
+    It installs from the clone, because depthmark is not on PyPI, where anyone could take its name.
+    """
     return f'in depthmark\'s clone, run pip install ".[{extra}]"'
 
 
 @contextmanager
 def requires_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the imports that only an extra brings."""
+    """Turn a failed import into a `DepthmarkError` that names the extra that `purpose` needs."""
     try:
         yield
     except ModuleNotFoundError as error:

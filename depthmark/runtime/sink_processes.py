@@ -12,7 +12,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import psutil
 import zmq
@@ -39,7 +39,7 @@ _OVERLAY_AHEAD = 30  # frames that may wait to be drawn
 class SinkState(WorkerState):
     """The counters that a sink shares with the engine and the supervisor."""
 
-    _fields_ = (
+    _fields_: ClassVar[Any] = (
         ("endpoint", ctypes.c_char * 64),
         ("ready", ctypes.c_bool),
         ("keeps_all", ctypes.c_bool),  # it is an error for this sink to miss a result

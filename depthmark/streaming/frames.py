@@ -1,6 +1,7 @@
-"""Frames from capture to engine, one at a time: the engine's answer asks for the next.
+"""Carries frames from capture to the engine, one at a time.
 
-A socket's own queue would serve a slow engine stale frames, whatever its high-water mark.
+Capture sends one frame, waits for the engine's acknowledgement, and then sends its newest. A
+socket's own queue would serve a slow engine stale frames, whatever its high-water mark.
 """
 
 import threading
@@ -18,7 +19,15 @@ _NEXT = b"next"
 
 
 class FrameSender:
-    """Sends on a thread of its own, so that capture never waits for the network."""
+    """Sends frames on a thread of its own, so that capture never waits for the network.
+
+    Args:
+        endpoint: Where the engine takes frames.
+        keys: This client's folder of keys, if the engine uses keys.
+
+    Raises:
+        DepthmarkError: The endpoint or the keys are unusable.
+    """
 
     def __init__(self, endpoint: str, keys: Path | None) -> None:
         options = {zmq.IMMEDIATE: 1, zmq.MAXMSGSIZE: 1024, **HEARTBEATS}
@@ -30,17 +39,19 @@ class FrameSender:
         self._thread.start()
 
     def offer(self, frame_message: wire.FrameMessage) -> None:
-        """Replaces any frame that is still waiting."""
+        """Send this frame next, in place of any that is still waiting."""
         parts = wire.encode_frame_message(frame_message)
         with self._changed:
             self._newest = parts
             self._changed.notify_all()
 
     def wait_until_processed(self, timeout_s: float) -> bool:
+        """Return whether the engine has acknowledged the last frame within `timeout_s`."""
         with self._changed:
             return self._changed.wait_for(lambda: not (self._newest or self._busy), timeout_s)
 
     def close(self) -> None:
+        """Stop sending and disconnect."""
         with self._changed:
             self._closing = True
             self._changed.notify_all()
@@ -85,8 +96,19 @@ class FrameSender:
 
 
 class FrameReceiver:
+    """Takes frames from any number of captures.
+
+    Args:
+        server: The owner of the engine's sockets, which also closes this one.
+        endpoint: Where to listen. The attribute of this name has the port that a `*` became.
+        secure: Whether captures need the server's keys.
+
+    Raises:
+        DepthmarkError: The endpoint cannot be bound.
+    """
+
     def __init__(self, server: Server, endpoint: str, secure: bool) -> None:
-        # Over the limit, a message is read and counted. Far over, ZeroMQ cuts its sender off.
+        # A message over our limit is read and counted. At twice that, ZeroMQ cuts its sender off.
         options = {zmq.MAXMSGSIZE: 2 * wire.MAX_FRAME_BYTES, zmq.RCVHWM: 2, **HEARTBEATS}
         self._socket = server.bind(zmq.ROUTER, endpoint, options, secure)
         self._monitor = Monitor(self._socket, zmq.EVENT_DISCONNECTED)
@@ -95,12 +117,16 @@ class FrameReceiver:
         self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def ask_for_more(self) -> None:
-        """Tells those whose frames were received that they are done with."""
+        """Acknowledge the frames received so far, so that their captures send the next."""
         while self._senders:
             self._socket.send_multipart([self._senders.pop(), _NEXT])
 
     def receive(self, timeout_s: float) -> wire.FrameMessage | None:
-        """Raises `DepthmarkError` for a bad message."""
+        """Return the next frame, or None if none comes within `timeout_s`.
+
+        Raises:
+            DepthmarkError: The message is malformed or too large.
+        """
         if not self._socket.poll(round(timeout_s * 1000)):
             return None
         sender, *parts = self._socket.recv_multipart(copy=False)
@@ -108,5 +134,6 @@ class FrameReceiver:
         return wire.decode_frame_message([part.buffer for part in parts])
 
     def count_disconnects(self) -> int:
+        """Return how many captures have left or been cut off so far."""
         self._disconnects += len(self._monitor.events())
         return self._disconnects

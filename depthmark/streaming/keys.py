@@ -1,4 +1,4 @@
-"""CURVE keys: one folder for the engine, and one to hand to each client."""
+"""Makes and reads CURVE keys, with one folder for the engine and one to hand to each client."""
 
 import re
 import shutil
@@ -14,7 +14,11 @@ ENGINE, CLIENT, LISTED_CLIENTS = "engine", "client", "clients"
 
 
 def make_keys(folder: Path, clients: list[str]) -> None:
-    """Add clients to `folder`, and the engine's own key if it has none. Nothing is replaced."""
+    """Add clients to `folder`, and the engine's own key if it has none. Nothing is replaced.
+
+    Raises:
+        DepthmarkError: A name is unusable or taken, or the folder cannot be written.
+    """
     engine = folder / ENGINE
     for name in clients:
         if not re.fullmatch(r"\w[\w.-]*", name) or name.lower() == ENGINE:
@@ -42,7 +46,11 @@ def _new_pair(folder: Path, name: str) -> str:
 
 
 def read_key(path: Path) -> tuple[bytes, bytes]:
-    """The public key, and the secret one if `path` is a secret file."""
+    """Return a file's public key, and its secret key or else an empty one.
+
+    Raises:
+        DepthmarkError: The file is missing or damaged.
+    """
     if not path.is_file():
         raise DepthmarkError(
             f"{path} is missing: of the folders that `depthmark keys` makes, give the engine "

@@ -12,6 +12,16 @@ _MAX_SUBSCRIPTION_BYTES = 1024
 
 
 class Publisher:
+    """The engine's publishing socket.
+
+    Args:
+        server: The owner of the engine's sockets, which also closes this one.
+        endpoint: Where to listen. The attribute of this name has the port that a `*` became.
+
+    Raises:
+        DepthmarkError: The endpoint cannot be bound.
+    """
+
     def __init__(self, server: Server, endpoint: str) -> None:
         options = {zmq.LINGER: _FLUSH_MS, zmq.MAXMSGSIZE: _MAX_SUBSCRIPTION_BYTES, **KEEPALIVE}
         self._socket = server.bind(zmq.XPUB, endpoint, options)
@@ -19,7 +29,10 @@ class Publisher:
         self._was_subscribed = False
 
     def was_subscribed(self, timeout_s: float = 0) -> bool:
-        """Whether anyone has asked for results yet. Unread subscriptions would pile up."""
+        """Return whether anyone has asked for results yet, after waiting up to `timeout_s`.
+
+        This also reads the subscriptions, which would otherwise pile up.
+        """
         for _ in range(1000):
             if not self._socket.poll(0 if self._was_subscribed else round(timeout_s * 1000)):
                 break
@@ -30,9 +43,11 @@ class Publisher:
         return self._was_subscribed
 
     def publish_result(self, result: Result, sequence: int) -> bytes:
+        """Publish a result under its number in the run, and return the encoded message."""
         self._socket.send(message := wire.encode_result(result, sequence))
         return message
 
     def publish_status(self, status: Status) -> None:
+        """Publish a status."""
         self.was_subscribed()
         self._socket.send(wire.encode_status(status))

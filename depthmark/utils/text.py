@@ -1,4 +1,4 @@
-"""Users' text, made safe for where it goes."""
+"""Makes users' text safe for the terminal, for JSON and for spreadsheets."""
 
 import csv
 import io
@@ -8,16 +8,17 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def printable(file_name: str) -> str:
-    """A name may hold bytes that are no text."""
+    """Return a file's name with a question mark for each byte that is not valid text."""
     return file_name.encode(errors="replace").decode()
 
 
 def one_line(text: str) -> str:
+    """Return the text with a space for each line break or control character."""
     return "".join(c if c.isprintable() else " " for c in text)
 
 
 def csv_bytes(header: list[str], rows: Iterable[Iterable[object]]) -> bytes:
-    """A spreadsheet would run a cell of text that starts like a formula."""
+    """Return a table as CSV. Text that a spreadsheet would run as a formula gets a quote first."""
 
     def cell(value: object) -> object:
         is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)

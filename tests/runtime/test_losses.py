@@ -169,7 +169,8 @@ def test_a_full_disk_keeps_whole_rows_and_says_how_many(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(
-    ("name", "size_bytes"), [("a.npz", 50_000), ("a.csv", 3000), ("a.jsonl", 100), ("a.npz", 0)]
+    ("name", "size_bytes"),
+    [("a.npz", 50_000), ("a.csv", 3000), ("a.jsonl", 100), ("a.npz", 0), ("a.glb", 50_000)],
 )
 def test_a_disk_too_full_to_start_leaves_nothing_behind(tmp_path, name, size_bytes):
     with pytest.raises(DepthmarkError, match="none of the results"), disk_that_takes(size_bytes):

@@ -50,7 +50,7 @@ class GlbFile:
         self._frames_by_id: Counter[int] = Counter()
         self._coefficients_by_id: dict[int, np.ndarray] = {}
         self._taken = self.saved = 0
-        self._save()
+        self._save()  # with the average head, so that a full disk shows at once
 
     def write(self, result: Result) -> None:
         """Add a result's key frame, or raise `OSError` if saving fails."""
@@ -80,19 +80,19 @@ class GlbFile:
 
     def close(self) -> None:
         """Save all key frames, or raise `OSError` and leave the file as it was last saved."""
-        if self.saved < self._taken:
-            self._save()
+        self._save(has_head=bool(self._keys))
 
-    def _save(self) -> None:
+    def _save(self, has_head: bool = True) -> None:
         started_s, builder = time.monotonic(), GlbBuilder()
         document: dict[str, Any] = {
             "asset": {"version": "2.0", "generator": f"depthmark {__version__}"},
             "scene": 0,
             "scenes": [{}],
         }
-        if self._keys:
+        if has_head:
             longest = self._frames_by_id.most_common(1)
             document |= _head(builder, self._coefficients_by_id[longest[0][0]] if longest else None)
+        if self._keys:
             keys = np.array(self._keys, np.float32).reshape(-1, 8 + len(self._shapes))
             document["animations"] = [_animation(builder, keys, document["nodes"][0])]
         with replacing(self._path) as file:

@@ -4,10 +4,11 @@ Unity's avatars have x to their right, y up and z forward. Those are the head's 
 which leaves a rotation as it is.
 """
 
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from statistics import fmean
 
-from pythonosc.osc_bundle_builder import IMMEDIATELY, OscBundleBuilder
 from pythonosc.osc_message_builder import build_msg
 
 from depthmark.face import Face, Result
@@ -18,6 +19,7 @@ from depthmark.streaming.outputs.one_face import OneFace
 # pull the eyes out of their sockets, so without the avatar's own bones only the head is sent.
 _TYPICAL_BONES_M = {"Head": (0.0, 0.07, 0.0)}
 _MESSAGES_IN_BUNDLE = 20  # so that a bundle fits in an Ethernet frame
+_BUNDLE_START = b"#bundle\0" + (1).to_bytes(8, "big")  # the time tag 1 means "at once"
 # Every avatar has VRM 0's shapes. Each is the mean of those ARKit weights that are in sight.
 _VRM_SHAPES = {
     "A": ("jawOpen",),
@@ -35,6 +37,17 @@ _VRM_SHAPES = {
     "LookLeft": ("eyeLookOutLeft", "eyeLookInRight"),
     "LookRight": ("eyeLookInLeft", "eyeLookOutRight"),
 }
+
+
+@lru_cache(256)
+def _message_start(address: str, labels: tuple[str | int, ...], float_count: int) -> bytes:
+    """Return an element of a bundle without its floats. It is the same in every frame."""
+    message = build_msg(f"/VMC/Ext/{address}", [*labels, *[0.0] * float_count]).dgram
+    return struct.pack(">i", len(message)) + message[: len(message) - 4 * float_count]
+
+
+def _message(address: str, labels: tuple[str | int, ...], *floats: float) -> bytes:
+    return _message_start(address, labels, len(floats)) + struct.pack(f">{len(floats)}f", *floats)
 
 
 class VmcSender:
@@ -59,32 +72,29 @@ class VmcSender:
         if not self._face.is_about(result):
             return
         face = self._face.pick(result)
-        messages = [("/VMC/Ext/OK", [int(bool(face))]), ("/VMC/Ext/T", [float(result.time_s)])]
+        messages = [_message("OK", (int(bool(face)),)), _message("T", (), result.time_s)]
         messages += [*self._bones(face), *_shapes(face)] if face else ()
         for start in range(0, len(messages), _MESSAGES_IN_BUNDLE):
-            bundle = OscBundleBuilder(IMMEDIATELY)
-            for address, arguments in messages[start : start + _MESSAGES_IN_BUNDLE]:
-                bundle.add_content(build_msg(address, arguments))  # type: ignore[arg-type]
-            self._send(bundle.build().dgram)
+            self._send(_BUNDLE_START + b"".join(messages[start : start + _MESSAGES_IN_BUNDLE]))
 
-    def _bones(self, face: Face) -> Iterator[tuple[str, list]]:
+    def _bones(self, face: Face) -> Iterator[bytes]:
         pose = face.pose
         rotations = {"Head": quaternion(pose.yaw_deg, pose.pitch_deg, pose.roll_deg)}
         rotations |= {f"{side}Eye": quaternion(*deg) for side, deg in eye_angles_deg(face).items()}
         for bone, rotation in rotations.items():
             if bone in self._bones_m:
-                yield "/VMC/Ext/Bone/Pos", [bone, *self._bones_m[bone], *rotation]
+                yield _message("Bone/Pos", (bone,), *self._bones_m[bone], *rotation)
         if face.gaze is not None and (target := -face.gaze @ pose.matrix[:3, :3])[2] > 0:
-            yield "/VMC/Ext/Set/Eye", [1, *target.tolist()]  # a point a metre from the head
+            yield _message("Set/Eye", (1,), *target)  # a point a metre from the head
 
     def close(self) -> None:
         """Do nothing, since the socket belongs to the caller."""
 
 
-def _shapes(face: Face) -> Iterator[tuple[str, list]]:
+def _shapes(face: Face) -> Iterator[bytes]:
     for shape, names in _VRM_SHAPES.items():
         if weights := [face.blendshapes[name] for name in names if name in face.blendshapes]:
-            yield "/VMC/Ext/Blend/Val", [shape, fmean(weights)]
+            yield _message("Blend/Val", (shape,), fmean(weights))
     for name, weight in face.blendshapes.items():  # as avatars with "perfect sync" spell them
-        yield "/VMC/Ext/Blend/Val", [name[0].upper() + name[1:], float(weight)]
-    yield "/VMC/Ext/Blend/Apply", []
+        yield _message("Blend/Val", (name[:1].upper() + name[1:],), weight)
+    yield _message("Blend/Apply", ())
