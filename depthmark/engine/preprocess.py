@@ -1,6 +1,5 @@
 """Takes in one camera's frames: numbers and times them, and picks what the mode may use."""
 
-import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -11,25 +10,35 @@ from depthmark.engine.core.types import CameraImage, DepthImage, SensorData
 from depthmark.errors import DepthmarkError
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 
-log = logging.getLogger(__name__)
-
-_PERIODS_NS = (10**6, 250 * 10**6)  # any other step between frames is a pause or a jump
+_PERIODS_NS = (10**6, 250 * 10**6)  # Any other step between frames is a pause or a jump.
 _ANY_CAMERA_M = (0.04, 20.0)
-_FACES_M = (0.15, 1.9)
 _SAMPLES_PER_SIDE = 48
 _MIN_READINGS = 25
 
 
 class PreparedFrame(NamedTuple):
+    """A frame as the rest of the engine takes it.
+
+    Attributes:
+        frame_index: The frame's own number, or else the next.
+        timestamp_ns: The frame's own time, or else that of its number at 30 Hz.
+        time_s: The time since the source's first frame.
+        elapsed_s: The time since the frame before.
+        sensors: The images that the mode may use. Depth has no lens distortion left.
+        camera: The camera that pixels are reported for.
+    """
+
     frame_index: int
     timestamp_ns: int
     time_s: float
-    elapsed_s: float  # since the frame before
+    elapsed_s: float
     sensors: SensorData
-    camera: CameraModel  # that pixels are reported for
+    camera: CameraModel
 
 
 class Preprocessor:
+    """Prepares the frames of one source, in order, for a tracker in `mode`."""
+
     def __init__(self, mode: str) -> None:
         self._mode = mode
         self._next_index = self._last_ns = 0
@@ -37,9 +46,15 @@ class Preprocessor:
         self._period_ns = DEFAULT_PERIOD_NS
         self._checked_scale: float | None = None
         self._had_depth = False
-        self._known: tuple[tuple[int, ...], np.ndarray] | None = None  # a frame's size, and its K
+        # The size and the intrinsics of the latest frame that had them.
+        self._known: tuple[tuple[int, ...], np.ndarray] | None = None
 
     def prepare(self, frame: Frame) -> PreparedFrame:
+        """Return the source's next frame, prepared.
+
+        Raises:
+            DepthmarkError: It lacks what the mode needs, or its `depth_scale` is impossible.
+        """
         depth = None if self._mode == "color" else self._depth(frame)
         if self._mode == "color" and frame.color is None and frame.infrared is None:
             raise DepthmarkError("mode is color, but the frame has neither color nor infrared")
@@ -72,17 +87,14 @@ class Preprocessor:
             return None
         self._had_depth = True
         # One plausible frame clears the unit. Later nonsense is a covered lens, not a mistake.
-        if self._checked_scale != frame.depth_scale:
-            has_image = self._mode != "depth" and not (
-                frame.color is None and frame.infrared is None
-            )
-            if check_unit(frame.depth, frame.depth_scale, has_image):
-                self._checked_scale = frame.depth_scale
+        scale = frame.depth_scale
+        if self._checked_scale != scale and _check_unit(frame.depth, scale):
+            self._checked_scale = scale
         readings, K = undistort_depth(frame.depth, frame.K, frame.depth_distortion)
         return DepthImage(readings, frame.depth_scale * 1000, K)
 
     def _intrinsics(self, frame: Frame) -> np.ndarray:
-        """The frame's own, or else those of the last frame of its size, or else assumed ones."""
+        """Return the frame's K, or else that of the last frame of its size, or an assumed one."""
         size = frame.first_image.shape[:2]
         if frame.K is None and frame.color is not None:
             size = frame.color.shape[:2]
@@ -106,25 +118,30 @@ class Preprocessor:
             frame.color is None
             or (frame.color_K is None and frame.color.shape[:2] == frame.infrared.shape)
             or (frame.color_K is not None and frame.K is not None)
-        ):  # otherwise nothing says where its pixels lie in the colour image
+        ):  # Otherwise nothing says where its pixels lie in the colour image.
             images.append(CameraImage(frame.infrared, depth_camera_model(frame, K)))
         return images
 
 
-def check_unit(depth: np.ndarray, depth_scale: float, has_image: bool) -> bool:
-    """Raises if no camera gives such depth. False if the frame has too few readings to tell."""
+def depth_range_m(depth: np.ndarray, depth_scale: float) -> tuple[float, float] | None:
+    """Return the nearest and farthest readings, without strays, or None if there are too few."""
     step = max(1, min(depth.shape) // _SAMPLES_PER_SIDE)
     readings = depth[::step, ::step]
     readings = np.sort(readings[(readings > 0) & np.isfinite(readings)])
     if len(readings) < _MIN_READINGS:
-        return False
+        return None
     stray = len(readings) // 100
-    near_m, far_m = (float(readings[i]) * depth_scale for i in (stray, -1 - stray))
-    span = f"with depth_scale {depth_scale:g} the depth runs from {near_m:.3g} to {far_m:.3g} m"
+    return float(readings[stray]) * depth_scale, float(readings[-1 - stray]) * depth_scale
+
+
+def _check_unit(depth: np.ndarray, depth_scale: float) -> bool:
+    """Raise if no camera gives such depth, and return whether there were readings to tell by."""
+    if (range_m := depth_range_m(depth, depth_scale)) is None:
+        return False
+    near_m, far_m = range_m
     if near_m > _ANY_CAMERA_M[1] or far_m < _ANY_CAMERA_M[0]:
         raise DepthmarkError(
-            f"{span}, which no camera measures: depth_scale is metres per unit, 0.001 for mm"
+            f"with depth_scale {depth_scale:g} the depth runs from {near_m:.3g} to {far_m:.3g} m, "
+            "which no camera measures: depth_scale is metres per unit, 0.001 for mm"
         )
-    if (near_m > _FACES_M[1] and not has_image) or far_m < _FACES_M[0]:
-        log.warning("%s, and depth alone finds faces from 0.2 to 1.5 m", span)
     return True

@@ -11,6 +11,7 @@ from numba.core.event import install_listener
 
 from depthmark.config import MAX_SOURCES, make_settings
 from depthmark.engine.backends.select import select_backend
+from depthmark.engine.calibration_check import CalibrationCheck
 from depthmark.engine.core.batching import gather, run
 from depthmark.engine.head_fit.fitter import HeadFit
 from depthmark.engine.head_fit.neutral import average_neutral, encode_neutral, read_neutral
@@ -95,6 +96,7 @@ class Tracker:
             demo_gap_mm,
         )
         self.backend, self.frames_in_batch = str(chosen_backend), chosen_backend.frames_in_batch
+        self._calibration = CalibrationCheck(self._estimator)
         self._ids = itertools.count(first_face_id)
         self._cameras: OrderedDict[str, tuple[Preprocessor, TrackManager]] = OrderedDict()
         self.run_id = run_id or uuid.uuid4().hex
@@ -186,7 +188,9 @@ class Tracker:
 
     def _report(self, source: str, tracks: TrackManager, now: PreparedFrame) -> Result:
         faces, memory = [], smoothing_memory(now.elapsed_s) * self._settings.smooth
-        for track in tracks.assign_ids(self._ids):
+        followed = tracks.assign_ids(self._ids)
+        self._calibration.check(source, now.sensors, [track.latest for track in followed])
+        for track in followed:
             face = track.latest
             if self._settings.refine and now.sensors.depth and not face.is_shaped_by_image:
                 face = track.shape_filter.apply(face, now.sensors.depth)
