@@ -18,7 +18,8 @@ from depthmark.capture.realsense.sdk import device_info, load_sdk, usable_stream
 from depthmark.capture.sources import open_source
 from depthmark.config import Settings
 from depthmark.defaults import DEMO_CLIP
-from depthmark.engine.backends.select import gpu_hint, has_nvidia_gpu
+from depthmark.engine.backends.gpu import nvidia_gpu
+from depthmark.engine.backends.select import gpu_hint
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.runtime.track import make_tracker
 from depthmark.streaming.publisher import Publisher
@@ -109,7 +110,7 @@ def self_test(settings: Settings) -> Iterator[Finding]:
     except DepthmarkError as error:
         yield Finding("FAULT", str(error), f"--backend onnx needs no GPU. Otherwise: {_REINSTALL}")
         return
-    if has_nvidia_gpu() and not hint and settings.backend == "auto" and "CPU" in tracker.backend:
+    if nvidia_gpu() and not hint and settings.backend == "auto" and "CPU" in tracker.backend:
         remedy = "Run `depthmark doctor --backend tensorrt` for the cause."
         yield Finding("FAULT", "the GPU's back ends are installed, but do not start", remedy)
     yield Finding("ok", f"back end: {tracker.backend}, weights {tracker.weights_hash}")

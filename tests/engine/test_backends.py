@@ -22,6 +22,7 @@ from helpers import (
 from depthmark import DepthmarkError, Frame, Tracker, open_source
 from depthmark.engine.backends import pytorch
 from depthmark.engine.backends import select as backends
+from depthmark.engine.backends.gpu import Gpu
 from depthmark.engine.self_check import demo_gap_mm
 from depthmark.models.deploy import with_half_layers
 from depthmark.models.networks import NETWORKS
@@ -186,7 +187,7 @@ def test_a_graph_that_strays_is_refused_also_from_the_cache(error):
     ],
 )
 def test_auto_takes_the_first_that_works(monkeypatch, caplog, has_gpu, missing, broken, chosen):
-    monkeypatch.setattr(backends, "has_nvidia_gpu", lambda: has_gpu)
+    monkeypatch.setattr(backends, "nvidia_gpu", lambda: Gpu(13_000, (8, 6)) if has_gpu else None)
     monkeypatch.setattr(backends, "_missing", lambda name: "torch" if name in missing else None)
     monkeypatch.setattr(backends, "_open", lambda name, *_, **__: backends.ONNX._replace(name=name))
 

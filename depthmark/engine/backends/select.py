@@ -1,17 +1,16 @@
 """Chooses what runs the networks."""
 
-import ctypes
 import logging
-import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from depthmark.engine.backends.gpu import gpu_advice, hardware_obstacle, nvidia_gpu
 from depthmark.engine.backends.onnx_runtime import OnnxNetwork
 from depthmark.engine.core.batching import Load, Network
-from depthmark.errors import DepthmarkError, error_context, how_to_install
+from depthmark.errors import DepthmarkError, error_context
 from depthmark.models.weight_files import ROUTE_FILES
 
 if TYPE_CHECKING:
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NEEDS = {"tensorrt": ("torch", "safetensors", "torch_tensorrt"), "torch": ("torch", "safetensors")}
-_INSTALL = how_to_install("gpu")
 _FRAMES_IN_BATCH = 16
 
 T = TypeVar("T")
@@ -43,24 +41,14 @@ class Backend(NamedTuple):
 ONNX = Backend("onnx", "the CPU", lambda stem: OnnxNetwork(stem.with_suffix(".onnx")), 1)
 
 
-@cache
-def has_nvidia_gpu() -> bool:
-    """Asks the driver, since importing PyTorch takes seconds."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    return driver.cuInit(0) == driver.cuDeviceGetCount(ctypes.byref(count)) == 0 < count.value
-
-
 def _missing(name: str) -> str | None:
     return next((module for module in _NEEDS[name] if not find_spec(module)), None)
 
 
 def gpu_hint() -> str | None:
-    if has_nvidia_gpu() and _missing("tensorrt"):
-        return f"this computer has an NVIDIA GPU: to run on TensorRT, {_INSTALL}"
+    """Return how to get TensorRT, if this computer has an NVIDIA GPU and lacks it."""
+    if (gpu := nvidia_gpu()) and _missing("tensorrt"):
+        return f"this computer has an NVIDIA GPU, but no TensorRT: {gpu_advice(gpu)}"
     return None
 
 
@@ -68,7 +56,7 @@ def select_backend(name: str, start: Callable[[Backend], T], compare: Compare) -
     """`start` loads the networks. "auto" is the first of TensorRT, CUDA and the CPU that works."""
     if name != "auto":
         return _try(name, start, compare, needs_gpu=name == "tensorrt")
-    for candidate in _NEEDS if has_nvidia_gpu() else ():
+    for candidate in _NEEDS if nvidia_gpu() else ():
         if not _missing(candidate):
             try:
                 return _try(candidate, start, compare, needs_gpu=True)
@@ -91,8 +79,11 @@ def _try(
 
 
 def _open(name: str, compare: Compare, needs_gpu: bool) -> Backend:
+    gpu = nvidia_gpu()
     if module := _missing(name):
-        raise DepthmarkError(f"it needs {module}: {_INSTALL}")
+        raise DepthmarkError(f"it needs {module}: {gpu_advice(gpu)}")
+    if name == "tensorrt" and gpu and (obstacle := hardware_obstacle(gpu)):
+        raise DepthmarkError(obstacle)
     import torch
 
     from depthmark.engine.backends.pytorch import torch_network
@@ -100,7 +91,10 @@ def _open(name: str, compare: Compare, needs_gpu: bool) -> Backend:
 
     has_cuda = torch.cuda.is_available()
     if needs_gpu and not has_cuda:
-        raise DepthmarkError(f"it needs an NVIDIA GPU, and a PyTorch that sees it: {_INSTALL}")
+        if not gpu:
+            raise DepthmarkError("it needs an NVIDIA GPU, and no driver reports one")
+        advice = gpu_advice(gpu, has_cpu_only_torch=torch.version.cuda is None)
+        raise DepthmarkError(f"PyTorch does not see the GPU: {advice}")
     device = torch.device("cuda" if has_cuda else "cpu")
     load = (
         compiling(TensorRT(), device, compare)

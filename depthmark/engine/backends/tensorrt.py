@@ -61,6 +61,7 @@ class TensorRT:
             min_block_size=1,
             disable_tf32=True,
             use_fp32_acc=True,
+            use_explicit_typing=True,  # Jetson's 2.8 would otherwise ignore the graph's own types.
         )
 
     def load(self, engine: bytes) -> Graph:
