@@ -85,9 +85,9 @@ def outputs(clip: list[Frame], settings: Settings) -> dict[str, Any]:
             receiver.bind(("127.0.0.1", 0))
             places: dict[str, dict[str, Any]] = {
                 suffix: {"out": (Path(folder, f"out.{suffix}"),)}
-                for suffix in ("jsonl", "csv", "npz")
+                for suffix in ("jsonl", "csv", "npz", "glb")
             }
-            for scheme in ("opentrack", "vmc") if find_spec("pythonosc") else ("opentrack",):
+            for scheme in ("opentrack", "livelink", *["vmc"] * bool(find_spec("pythonosc"))):
                 places[scheme] = {"send": (f"{scheme}://127.0.0.1:{receiver.getsockname()[1]}",)}
             times_ms = {
                 **{name: _ms(write_all, results, where) for name, where in places.items()},

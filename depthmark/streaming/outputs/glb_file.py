@@ -20,7 +20,7 @@ from depthmark.utils.files import check_rewritable, replacing
 
 log = logging.getLogger(__name__)
 
-_AXES = np.float32([1, -1, -1])  # glTF has y up and z towards the viewer
+_AXES = np.array([1, -1, -1], np.float32)  # glTF has y up and z towards the viewer
 _TO_METRES = _AXES / 1000
 _SAVE_EVERY_S = 1.0
 _SAVING_FRACTION = 0.05  # A long take is saved less often, so that saving takes no more time.
