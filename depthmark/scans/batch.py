@@ -16,13 +16,21 @@ from depthmark.utils.files import check_free
 from depthmark.utils.folders import is_unreadable, walk_files
 from depthmark.utils.text import printable
 
-_SUFFIXES = (".json", ".csv", ".mrk.json", ".png")
+_MESH_SUFFIX = ".mesh.ply"
+_SUFFIXES = (".json", ".csv", ".mrk.json", ".png", _MESH_SUFFIX)
 _HEADER_BYTES = 512
 
 
 def scans_in(folder: Path) -> list[Path]:
     """Return the scans in a tree of folders, with any broken link or unreadable folder."""
-    return sorted(p for p in walk_files(folder) if format_of(p) in READERS or is_unreadable(p))
+    found = (p for p in walk_files(folder) if format_of(p) in READERS or is_unreadable(p))
+    return sorted(path for path in found if not _is_our_mesh(path))
+
+
+def _is_our_mesh(path: Path) -> bool:
+    """Return whether an earlier run wrote this file, in an output folder among the scans."""
+    stem = str(path).removesuffix(_MESH_SUFFIX)
+    return path.name.endswith(_MESH_SUFFIX) and Path(f"{stem}.mrk.json").exists()
 
 
 def _hash(weights: Path | None) -> str:
@@ -43,9 +51,15 @@ def _work(
 ) -> Iterator[tuple[str, Iterable[bytes]]]:
     scan, surface = landmark_file(path, weights)
     with path.open("rb") as file:
-        markups = outputs.as_markups(scan, file.read(_HEADER_BYTES))
+        header = file.read(_HEADER_BYTES)
     described = outputs.as_json(_described(scan, name, digest))
-    contents = (described, outputs.as_csv(scan), markups, outputs.as_preview(scan, surface))
+    contents = (
+        described,
+        outputs.as_csv(scan),
+        outputs.as_markups(scan, header),
+        outputs.as_preview(scan, surface),
+        outputs.as_ply(scan, header),
+    )
     return ((suffix, [content]) for suffix, content in zip(_SUFFIXES, contents, strict=True))
 
 

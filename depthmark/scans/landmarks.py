@@ -17,6 +17,7 @@ from depthmark.geometry import project, rotation_from_angles
 from depthmark.models.scheme import Scheme, read_scheme
 from depthmark.models.weight_files import route_folders
 from depthmark.names import POINT_NAMES
+from depthmark.scans.mesh import MeasuredView, fit_mesh
 from depthmark.scans.search import VIEW_PX, NoFaceError, find_head
 from depthmark.scans.surface import Surface, read_surface
 from depthmark.scans.views import CAMERA_MM, Head, around, render, transformed
@@ -42,6 +43,7 @@ class Scan:
     doubt_mm: float  # the mean sigma on a head of average size, so comparable between scans
     head: Head
     names: tuple[str, ...] = POINT_NAMES  # iBUG's 68, or the scheme of fine-tuned weights
+    mesh: np.ndarray | None = None  # (V, 3), the vertices that `MESH_TRIANGLES` joins
 
 
 @lru_cache(1)
@@ -70,28 +72,30 @@ def landmark_surface(surface: Surface, weights: Path | None = None) -> Scan:
     head = run(find_head(route, surface))
     surface = around(surface, head)
     views = run(gather([_measure(route, surface, head, rotation) for rotation in _MEASURING_TURNS]))
-    points, sigmas_mm = map(np.array, zip(*views, strict=True))
+    points = np.array([transformed(v.face.points_mm, np.linalg.inv(v.to_camera)) for v in views])
+    sigmas_mm = np.array([view.face.sigma_mm for view in views])
     shares = sigmas_mm**-2 / (sigmas_mm**-2).sum(axis=0)
     points = (points * shares[..., None]).sum(axis=0)
     sigma_mm = (sigmas_mm * shares).sum(axis=0)  # the views err alike, so it does not shrink
     doubt_mm, names = float(sigma_mm.mean()), POINT_NAMES
+    mesh = fit_mesh(views, points)
     if scheme:
         points = scheme.place(points, head.axes.T / head.mm_per_unit)
         sigma_mm, names = sigma_mm[scheme.nearest] * scheme.sigma_gain, scheme.names
     points, over_hole = _onto_surface(points, surface, head)
-    return Scan(points, sigma_mm / head.mm_per_unit, over_hole, doubt_mm, head, names)
+    return Scan(points, sigma_mm / head.mm_per_unit, over_hole, doubt_mm, head, names, mesh)
 
 
 def _measure(
     route: DepthRoute, surface: Surface, head: Head, rotation: np.ndarray
-) -> Task[tuple[np.ndarray, np.ndarray]]:
+) -> Task[MeasuredView]:
     to_camera = head.to_camera(rotation)
     depth = render(surface, to_camera, VIEW_PX)
     view = look_at(np.array([0, 0, CAMERA_MM]), rotation @ CAMERA_DOWN, 1.0)
     face = yield from route.average_augmented(
         depth, (yield from route.measure(depth, view, ONE_PASS))
     )
-    return transformed(face.points_mm, np.linalg.inv(to_camera)), face.sigma_mm
+    return MeasuredView(to_camera, depth, face)
 
 
 def _onto_surface(

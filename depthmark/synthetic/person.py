@@ -78,9 +78,7 @@ class PersonRenderer:
 
         A `bare` person has no beard, and wears nothing on the head.
         """
-        vertices = self._identity(rng, placement.size)
-        if placement.features_mm is not None:
-            vertices += np.tensordot(placement.features_mm, self._feature_moves, 1)
+        vertices = self._at_rest(rng, placement)
         at_rest = vertices[:NUM_LANDMARKS].copy()
         vertices += self.movement_mm(placement)
         landmarks, cheeks = vertices[:NUM_LANDMARKS].astype(float), vertices[self.cheeks]
@@ -111,6 +109,18 @@ class PersonRenderer:
             expression=placement.expression,
             cheeks_mm=cheeks @ scaled.T + pose[:3, 3],
         )
+
+    def bare_vertices_mm(self, rng: Generator, placement: Placement) -> np.ndarray:
+        """Return the hairless head that `draw` draws with this `rng`, in the camera's frame."""
+        vertices = self._at_rest(rng, placement) + self.movement_mm(placement)
+        pose = self.head_pose(placement)
+        return vertices @ pose[:3, :3].T + pose[:3, 3]
+
+    def _at_rest(self, rng: Generator, placement: Placement) -> np.ndarray:
+        vertices = self._identity(rng, placement.size)
+        if placement.features_mm is not None:
+            vertices += np.tensordot(placement.features_mm, self._feature_moves, 1)
+        return vertices
 
     def head_pose(self, placement: Placement) -> np.ndarray:
         """Return the 4x4 transform, with scale, from the head model's frame to the camera's."""

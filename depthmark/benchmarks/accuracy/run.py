@@ -8,7 +8,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from depthmark.benchmarks.accuracy.real import clips, kinect, lids, movement, photos, scans
+from depthmark.benchmarks.accuracy.real import head_fit as real_fit
 from depthmark.benchmarks.accuracy.rendered import expressions, stills, takes
+from depthmark.benchmarks.accuracy.rendered import head_fit as rendered_fit
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
 from depthmark.models.weight_files import ROUTE_FILES, route_folders
@@ -36,6 +38,10 @@ _BENCHMARKS: dict[str, Benchmark] = {
     "asymmetry": _by_folder(lids.asymmetry, expressions.asymmetry),
     "expressions": expressions.expressions,
     "eye-span": expressions.eye_span,
+    "mesh": _by_folder(real_fit.mesh, rendered_fit.mesh),
+    "blendshapes": rendered_fit.blendshapes,
+    "neutral": real_fit.neutral,
+    "nod": real_fit.nod,
     "kinect": kinect.kinect,
     "clips": clips.clips,
     "300w": photos.landmarks,
