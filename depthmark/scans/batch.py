@@ -12,7 +12,7 @@ from depthmark.models.weight_files import route_folders, weights_hash
 from depthmark.scans import outputs
 from depthmark.scans.landmarks import Scan, landmark_file
 from depthmark.scans.surface import READERS, format_of
-from depthmark.utils.files import check_free
+from depthmark.utils.files import check_free, replacing
 from depthmark.utils.folders import is_unreadable, walk_files
 from depthmark.utils.text import printable
 
@@ -80,4 +80,5 @@ def _extend(path: Path, content: bytes, overwrite: bool) -> None:
     """A resume may add to a table, since that loses none of its lines."""
     if path.is_file() and not set(path.read_bytes().splitlines()) <= set(content.splitlines()):
         check_free(path, overwrite)
-    path.write_bytes(content)
+    with replacing(path) as file:
+        file.write(content)
