@@ -19,10 +19,10 @@ from depthmark.names import GAZE_SHAPES
 from depthmark.synthetic.head_model import TO_HEAD_AXES_MM, read_ict_facekit
 
 _FACE_VERTICES = 6706  # ICT-FaceKit numbers the face first, and then the ears, scalp and neck.
-_SKIN_VERTICES, _PROBES = 1560, 416
-_MM_PER_RADIAN = 4.0  # Curved skin counts as this much longer, and so gets more vertices.
+_SKIN_VERTICES, _PROBES = 1860, 512
+_MM_PER_RADIAN = 1.5  # Curved skin counts as this much longer, and so gets more vertices.
 _UNDER_JAW_MM = 12.0
-_LINING_MM = 4.0  # Skin so far behind the front surface lines the lips or the lids.
+_LINING_MM = 3.0  # Skin so far behind the front surface lines the lips or the lids.
 
 _SKIN, _WHITE, _IRIS, _PUPIL = (214, 170, 148), (240, 238, 232), (88, 66, 48), (16, 14, 14)
 _EYE_RINGS = ((9, _PUPIL), (21, _IRIS), (25, _WHITE), (48, _WHITE), (78, _WHITE))  # in degrees
