@@ -107,7 +107,7 @@ class CameraHistory:
     @property
     def now_s(self) -> float:
         """The time on the results' clock, which runs on while no results arrive."""
-        return self.newest.time_s + (0 if self.is_live else self.silent_s - LIVE_S)
+        return self.newest.time_s + (0 if self.is_live else self.silent_s)
 
     @property
     def snapshot(self) -> Snapshot | None:

@@ -134,6 +134,18 @@ def curve(tab, title="Mouth, mm"):
     return [np.array(piece, float) for piece in pieces]
 
 
+def listener(live, address):
+    """The process that listens at an address, if any does yet. All must keep to loopback."""
+    listening = {
+        connection.laddr: process
+        for process in live.family()
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+    assert {place.ip for place in listening} == {"127.0.0.1"}
+    return listening.get(("127.0.0.1", urlsplit(address).port))
+
+
 def rows_of(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
@@ -265,6 +277,8 @@ def test_a_short_colour_video_waits_for_the_page_and_gives_its_image_the_room(
     live = start(*DEPTHMARK, "live", *options, "--view", "--view-port", free_port())
     url = wait_until(lambda: re.search(r"http://\S+", live.output), STARTING_S)[0]
     wait_until(lambda: "the replay starts when that page is opened" in live.output, 5)
+    engine = wait_until(lambda: listener(live, endpoint), STARTING_S)
+    wait_until(lambda: engine.cpu_percent(0.5) < 3, STARTING_S)  # It has warmed up, and is idle.
     assert "publishing" not in live.output
 
     tab.goto(url)
@@ -289,32 +303,21 @@ def test_a_take_survives_restarts_and_kill_9_and_never_waits_for_its_viewer(
     live = start(*DEPTHMARK, "live", "--camera", "demo", "--publish", endpoint, *options)
     url = wait_until(lambda: re.search(r"http://\S+", live.output), STARTING_S)[0]
     open_tracking(tab, url, STARTING_MS)
-
-    def listener(address):
-        listening = {
-            connection.laddr: process
-            for process in live.family()
-            for connection in process.net_connections()
-            if connection.status == psutil.CONN_LISTEN
-        }
-        assert {place.ip for place in listening} == {"127.0.0.1"}
-        return listening["127.0.0.1", urlsplit(address).port]
-
     expect(tab.locator("#route")).to_have_text("depth and image")
     tab.keyboard.press("1")
     wait_until(events.exists, 5)
 
-    listener(endpoint).kill()
+    listener(live, endpoint).kill()
     await_state(tab, "No frames")
     assert_shows_no_face(tab)
     expect(tab.locator("#whose")).to_have_text("The plots are of person 1.", timeout=STARTING_MS)
-    listener(url).kill()
+    listener(live, url).kill()
     await_state(tab, "Disconnected")
     await_state(tab, "Tracking", STARTING_MS)
     tab.keyboard.press("2")
     wait_until(lambda: len(rows_of(events)) == 2, 5)
 
-    listener(url).suspend()  # It still wants frames.
+    listener(live, url).suspend()  # It still wants frames.
     first = fresh_result(subscriber, 5).frame_index
     assert [subscriber.recv(1).frame_index for _ in range(30)][-1] - first <= 35
     live.kill_all()

@@ -22,7 +22,9 @@ export function drawMesh(context, vertices, place) {
     if (k < i) context.moveTo(c[0], c[1]), context.lineTo(a[0], a[1]);
   }
   context.strokeStyle = "#bfe9ff70";
-  context.lineWidth = 0.7;
+  // The lines are fainter on a small face, which they would otherwise cover.
+  const ys = placed.map(([, y]) => y);
+  context.lineWidth = Math.min((Math.max(...ys) - Math.min(...ys)) / 350, 1);
   context.stroke();
 }
 
