@@ -165,12 +165,12 @@ def run_viewer(state: ViewerState, settings: Settings) -> None:
         if (source := page.next_frame_source()) is not None:
             state.wanted_source, state.wanted_frames = _checksum(source), state.frames + 1
 
-    _lower_priority()
     state.wants_results, ends_by_itself = True, settings.replay and not settings.loop
     events = EventLog(settings.tasks, event_files(settings) if settings.tasks else [])
     landmarker = route_folders(settings.weights)["depth"] / "landmarker.onnx"
     page = Page(events, None if settings.mode == "color" else AttributeMaps(landmarker))
     page.warm_up()
+    _lower_priority()  # This comes after the start-up, for which the engine waits.
     farewell = "The replay has ended." if ends_by_itself else ""
     server = PageServer(page, state.port or settings.view_port, farewell)
     with closing(server), closing(page):
