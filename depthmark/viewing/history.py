@@ -14,6 +14,7 @@ from depthmark.streaming.outputs.one_face import OneFace
 LIVE_S = 1.0  # Nothing older than this is shown as live.
 PLOT_S = 10.0
 _MAX_SAMPLES = 3000
+_MAX_JITTER_S = 0.5
 _RATE_S = 2.0  # The frame rate is averaged over this time.
 _GAP_PERIODS = 2.5  # A curve breaks where two or more frames in a row are missing.
 
@@ -81,8 +82,8 @@ class CameraHistory:
 
     def add(self, result: Result, frame: Frame | None, published_s: float) -> None:
         """Add a result that was published at `published_s`, with its frame if that was sent."""
-        if result.time_s < self.newest.time_s:
-            self._samples.clear()  # The camera has started anew, and so has its clock.
+        if self.is_restarted_by(result):
+            self._samples.clear()
         self.newest = result
         if face := self._one_face.pick(result):
             self.nearest_id = face.id
@@ -93,6 +94,10 @@ class CameraHistory:
         self._samples.append(_Sample(result.time_s, published_s, values))
         while self._samples[0].time_s < result.time_s - PLOT_S:
             self._samples.popleft()
+
+    def is_restarted_by(self, result: Result) -> bool:
+        """Return whether a result's clock has started anew, and has not merely jittered."""
+        return result.time_s < self.newest.time_s - _MAX_JITTER_S
 
     @property
     def silent_s(self) -> float:

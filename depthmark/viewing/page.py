@@ -93,7 +93,7 @@ class Page:
                 self._cameras[result.source] = CameraHistory(result)
                 self._events.names_sources |= len(self._cameras) > 1
             camera = self._cameras[result.source]
-            if result.time_s < camera.newest.time_s:  # No task can span two starts of the clock.
+            if camera.is_restarted_by(result):  # No task can span two starts of the clock.
                 self._events.end(self._clocks())
             camera.add(result, frame, published_s)
 

@@ -61,6 +61,8 @@ def test_without_frames_no_task_starts_and_one_ends_at_the_last_frame(page, path
 
 def test_a_task_ends_when_its_cameras_clock_starts_anew(page, path):
     mark_at(page, 10, "start", "rest")
+    publish(page, 11)
+    publish(page, 10.99)  # A file's timestamps may be a little out of order.
     publish(page, 12)
     publish(page, 0)
     assert lines(path)[1:] == ["rest,10,12"]
