@@ -1,4 +1,4 @@
-"""One validated settings object: defaults, then a YAML file, then flags."""
+"""Reads and checks the settings. A YAML file overrides the defaults, and flags override both."""
 
 import re
 from difflib import get_close_matches
@@ -15,7 +15,7 @@ from depthmark.errors import DepthmarkError, error_context
 MAX_FACES = 32
 TASK_KEYS = "1234567890abcdefghijklmnopqrstuvwxyz"  # The viewer gives one to each task, in order.
 _MAX_TASK_CHARACTERS = 60
-MAX_SOURCES = 64  # beyond this, the one that has been silent longest is forgotten
+MAX_SOURCES = 64  # Beyond this, the source that has been silent longest is forgotten.
 _MAX_FILE_BYTES = 16_384
 _PATH_SETTINGS = ("weights", "neutral", "record", "keys", "replay", "intrinsics", "out", "overlay")
 TRACKER_SETTINGS = {"mode", "backend", "max_faces", "smooth", "refine", "weights", "neutral"}
@@ -40,7 +40,7 @@ def _task_labels(texts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Settings(BaseModel):
-    """docs/settings.md describes each."""
+    """Every setting of the commands and the tracker. docs/settings.md describes each of them."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -84,6 +84,7 @@ class Settings(BaseModel):
 
 
 def make_settings(**values: Any) -> Settings:
+    """Return settings with these values, or raise a DepthmarkError that names a bad one."""
     try:
         return Settings(**values)
     except ValidationError as error:
@@ -101,20 +102,31 @@ def make_settings(**values: Any) -> Settings:
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Flags that are None, or an empty list, were not given."""
+    """Return the settings of a YAML file, overridden by flags.
+
+    Args:
+        config: The file, or None for the defaults.
+        flags: Settings by name. One that is None or an empty list counts as not given.
+
+    Raises:
+        DepthmarkError: The file cannot be read, or a setting is unknown or has a bad value.
+    """
     flags = {name: value for name, value in flags.items() if value not in (None, (), [])}
     from_file = {}
     if config is not None:
         with error_context(config, yaml.YAMLError, RecursionError, description="not valid YAML"):
             from_file = _read_yaml(config)
             make_settings(**from_file)
-    if "camera" in flags or "replay" in flags:  # a source on the command line replaces the file's
+    if "camera" in flags or "replay" in flags:  # A source given by flag replaces the file's.
         from_file |= {"camera": (), "replay": None}
     return make_settings(**from_file | flags)
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
-    """Values stay text until their setting's type reads them, so 1e-3 is a number and 012 is 12."""
+    """Return the file's values as text, so that each setting's type decides how it is read.
+
+    YAML's own rules would take 1e-3 for a word, and 012 for the number ten.
+    """
     with path.open("rb") as file:
         text = file.read(_MAX_FILE_BYTES + 1)
     if len(text) > _MAX_FILE_BYTES:
@@ -153,5 +165,5 @@ def _beside(config: Path, name: str, text: str) -> Path | list[str]:
 
 
 def intrinsics_argument(text: str) -> Path | list[str]:
-    """A JSON file's name, or "fx,fy,cx,cy"."""
+    """Return the four numbers of "fx,fy,cx,cy" as text, or else the path of a JSON file."""
     return text.split(",") if "," in text and not text.lower().endswith(".json") else Path(text)

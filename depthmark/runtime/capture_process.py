@@ -19,7 +19,7 @@ from depthmark.errors import DepthmarkError
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.runtime.engine_process import EngineState
 from depthmark.runtime.supervisor import WorkerState
-from depthmark.streaming.frames import FrameSender
+from depthmark.streaming.frames import MAX_CAUSE_BYTES, FrameSender
 from depthmark.streaming.wire import FrameMessage
 from depthmark.utils.console import echo
 
@@ -44,7 +44,14 @@ class CaptureState(WorkerState):
         ("captured", ctypes.c_uint64),  # frames that the source gave
         ("saved", ctypes.c_uint64),  # those of them that are on the disk
         ("unrecorded", ctypes.c_uint64),  # those of them that the disk did not take
+        ("refused", ctypes.c_uint64),  # those of them that the engine could not use
+        ("refusal", ctypes.c_char * (MAX_CAUSE_BYTES + 1)),  # the engine's cause for the last one
     )
+
+    def count_refusal(self, cause: bytes) -> None:
+        """Note that the engine could not use a frame."""
+        self.refused += 1
+        self.refusal = cause
 
     def number_frame(self, frame: Frame, skipped: int) -> None:
         """Give a camera's frame its place in the run, so that `index` shows every gap.
@@ -131,7 +138,8 @@ def run_capture(state: CaptureState, opener: Opener, target: CaptureTarget) -> N
         if state.stop:
             return
         if endpoint:
-            sender = stack.enter_context(closing(FrameSender(endpoint, target.keys)))
+            sender = FrameSender(endpoint, target.keys, state.count_refusal)
+            stack.callback(sender.close)
         if target.record:
             recorder = stack.enter_context(closing(Recorder(target.record, state)))
         if target.engine is None and not state.restarts:

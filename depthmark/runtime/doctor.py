@@ -1,4 +1,4 @@
-"""`depthmark doctor`: what works on this computer, and what to do about the rest."""
+"""The checks of `depthmark doctor`, which say what works here and what to do about the rest."""
 
 import os
 import socket
@@ -35,21 +35,24 @@ _UDEV = (
 
 
 class Finding(NamedTuple):
+    """The outcome of one check, and what the user can do about it."""
+
     level: Literal["ok", "note", "FAULT"]
     text: str
     remedy: str = ""
 
 
 def realsense(devices: Callable[[], Iterable[Any]] | None = None) -> Iterator[Finding]:
+    """Check the SDK, and each RealSense that `devices` or else the SDK lists."""
     try:
         rs = load_sdk()
         with error_context("USB", RuntimeError, description="it cannot be searched"):
             found = list((devices or rs.context().query_devices)())
     except DepthmarkError as error:
-        yield Finding("note", f"RealSense: {error}", f"Files and webcams work without it. {_UDEV}")
+        yield Finding("note", f"RealSense: {error}", "Only its cameras and recordings need it.")
         return
     if not found:
-        yield Finding("note", "no RealSense camera", f"Plug one into a USB 3 port. {_UDEV}")
+        yield Finding("note", "no RealSense camera", f"Plug a D400 into a USB 3 port. {_UDEV}")
     for device in found:
         name, usb = (device_info(device, key) for key in ("serial_number", "usb_type_descriptor"))
         text = (
@@ -69,7 +72,7 @@ def realsense(devices: Callable[[], Iterable[Any]] | None = None) -> Iterator[Fi
 
 
 def webcams(devices: Path = Path("/dev")) -> Iterator[Finding]:
-    """None is opened, since that would switch it on."""
+    """Check that each webcam may be opened, without opening it, which would switch it on."""
     if sys.platform != "linux":
         yield Finding("note", "webcams are listed on Linux only", "Try --camera webcam.")
     elif not (nodes := sorted(devices.glob("video[0-9]*"))):
@@ -85,6 +88,7 @@ def webcams(devices: Path = Path("/dev")) -> Iterator[Finding]:
 
 
 def ports(settings: Settings) -> Iterator[Finding]:
+    """Check that the endpoints and the viewer's port are free."""
     for name in ("publish", "frames"):
         try:
             with closing(Server(settings.keys)) as server:
@@ -102,7 +106,7 @@ def ports(settings: Settings) -> Iterator[Finding]:
 
 
 def self_test(settings: Settings) -> Iterator[Finding]:
-    """Tracks the start of the demo on the back end, and sends a result to a subscriber."""
+    """Track the start of the demo on the back end, and send a result to a subscriber."""
     if hint := gpu_hint():
         yield Finding("note", "the GPU is not used", hint)
     try:
@@ -147,7 +151,7 @@ def self_test(settings: Settings) -> Iterator[Finding]:
 
 
 def run_doctor(settings: Settings) -> bool:
-    """Whether there is no fault."""
+    """Print the findings of every check, and return whether none of them is a fault."""
     levels = set()
     for check in (realsense(), webcams(), ports(settings), self_test(settings)):
         for level, text, remedy in check:

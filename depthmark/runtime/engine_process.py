@@ -1,4 +1,4 @@
-"""The engine process: receive a frame, track, publish."""
+"""The engine process: it receives each frame, tracks its faces and publishes the result."""
 
 import ctypes
 import logging
@@ -30,13 +30,15 @@ log = logging.getLogger(__name__)
 _POLL_S = 0.05
 _SINK_POLL_S = 0.005
 _STATUS_EVERY_S = 0.5
-_LOGGED_STATUS_EVERY_S = 5.0  # where the status line cannot overwrite itself
+_LOGGED_STATUS_EVERY_S = 5.0  # This is for a log, where a line cannot be overwritten.
 _RECONNECT_S = 0.3
 
 MakeTracker = Callable[..., "Tracker"]
 
 
 class EngineState(WorkerState):
+    """What captures need to know of the engine, and what it keeps across a restart."""
+
     _fields_ = (
         ("ready", ctypes.c_bool),
         ("next_face_id", ctypes.c_uint64),
@@ -60,9 +62,22 @@ def run_engine(
     new_tracker: MakeTracker,
     sinks: list[SinkState],
 ) -> None:
-    """An engine that runs `alone` takes frames at `settings.frames`, from anyone it admits."""
+    """Bind the sockets, warm the tracker up, and process frames until `state` says to stop.
+
+    Args:
+        state: The memory that is shared with the supervisor.
+        settings: The tracker and the endpoints.
+        run_id: The id of the run, which a restart keeps.
+        alone: Whether it takes frames at `settings.frames` from any capture that it admits, and
+            not on a free local port from those of the same command.
+        new_tracker: Makes the tracker.
+        sinks: The processes that write or show the results.
+
+    Raises:
+        DepthmarkError: An endpoint or the weights are unusable, or so is a replayed file's frame.
+    """
     with closing(Server(settings.keys)) as server:
-        # After a restart, the ports that the system chose the first time.
+        # After a restart, it binds the ports that the system chose the first time.
         publisher = Publisher(server, state.publish_endpoint.decode() or settings.publish)
         frames = settings.frames if alone else "tcp://127.0.0.1:*"
         receiver = FrameReceiver(server, state.frames_endpoint.decode() or frames, secure=alone)
@@ -79,6 +94,8 @@ def run_engine(
 
 
 class _Loop:
+    """Receives, tracks and publishes, and reports its status in between."""
+
     def __init__(
         self,
         state: EngineState,
@@ -132,47 +149,47 @@ class _Loop:
                 break
 
     def _receive(self) -> deque[FrameMessage]:
-        """The next frame, and those of other cameras that are here already and fit its batch."""
+        """Return the next frame, with any from other cameras that wait and fit in its batch."""
         self._receiver.ask_for_more()
-        deliveries: deque[FrameMessage] = deque()
+        messages: deque[FrameMessage] = deque()
         for number in range(self._tracker.frames_in_batch):
             try:
-                frame_message = self._receiver.receive(0 if number else _POLL_S)
+                message = self._receiver.receive(0 if number else _POLL_S)
             except DepthmarkError as error:
                 self._reject(error)
                 continue
-            if frame_message is None:
+            if message is None:
                 break
-            if not self._stats.is_repeat(frame_message):
-                deliveries.append(frame_message)
-        return deliveries
+            if not self._stats.is_repeat(message):
+                messages.append(message)
+        return messages
 
-    def _process(self, deliveries: deque[FrameMessage]) -> None:
-        while deliveries:
+    def _process(self, messages: deque[FrameMessage]) -> None:
+        while messages:
             try:
-                for result in self._tracker.process_many([each.frame for each in deliveries]):
-                    self._publish(deliveries.popleft(), result)
+                for result in self._tracker.process_many([each.frame for each in messages]):
+                    self._publish(messages.popleft(), result)
             except DepthmarkError as error:
-                self._refuse(deliveries.popleft(), error)
+                self._refuse(messages.popleft(), error)
 
-    def _publish(self, frame_message: FrameMessage, result: Result) -> None:
+    def _publish(self, message: FrameMessage, result: Result) -> None:
         if result.faces:
             self._state.next_face_id = max(self._state.next_face_id, result.faces[-1].id + 1)
         published = self._publisher.publish_result(result, self._state.frames)
         for sender in self._senders:
-            sender.offer(published, frame_message)
+            sender.offer(published, message)
         self._state.frames += 1
         self._make_room_for(result.source)
-        self._stats.count(frame_message, result)
+        self._stats.count(message, result)
 
-    def _refuse(self, frame_message: FrameMessage, error: DepthmarkError) -> None:
-        source = frame_message.frame.source
+    def _refuse(self, message: FrameMessage, error: DepthmarkError) -> None:
+        source = message.frame.source
         if source not in self._stats.sources:
             self._tracker.reset(source)
-        if not (
-            self._alone or frame_message.live
-        ):  # else one bad frame must not end others' streams
+        # Where other sources may be running, one bad frame must not end their streams.
+        if not (self._alone or message.live):
             raise DepthmarkError(f"{source}: {error}") from error
+        self._receiver.refuse(message, error)
         self._reject(DepthmarkError(f"a frame of {source!r}: {error}"))
 
     def _make_room_for(self, source: str) -> None:

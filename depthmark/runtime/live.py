@@ -1,4 +1,4 @@
-"""Puts capture and engine processes together, as each command needs them."""
+"""Starts the processes of the commands `live`, `capture`, `engine` and `record`."""
 
 import uuid
 from collections import Counter
@@ -62,12 +62,25 @@ def run_live(
     new_tracker: MakeTracker = make_tracker,
     overwrite: bool = False,
 ) -> None:
+    """Run captures, an engine and its outputs, until the sources end or the command is stopped.
+
+    Args:
+        settings: The tracker, the endpoints, the outputs and the recording.
+        sources: The sources to capture, as `openers` gives them.
+        new_tracker: Makes the tracker inside the engine's process.
+        overwrite: Whether outputs that exist may be replaced.
+
+    Raises:
+        DepthmarkError: An output is in the way, a process failed, or frames or results were lost.
+        SystemExit: A process met bad input, and has said so itself.
+    """
     workers = _engine_and_sinks(settings, False, new_tracker, overwrite)
     with reporting_losses(workers[0], workers[1:]):
         run_captures(settings, sources, CaptureTarget(engine=workers[0].state), workers)
 
 
 def run_engine_alone(settings: Settings, overwrite: bool) -> None:
+    """Run an engine for any captures that connect, until it is stopped. It fails as `run_live`."""
     workers = _engine_and_sinks(settings, True, make_tracker, overwrite)
     with reporting_losses(workers[0], workers[1:]):
         supervise([], workers, settings.hang_timeout_s)
@@ -79,21 +92,25 @@ def run_captures(
     """Run a capture process for each source, beside the `others`, until they end or are stopped.
 
     Raises:
-        DepthmarkError: The recording cannot be started, or it lacks frames.
+        DepthmarkError: The recording cannot start or lacks frames, or the engine refused frames.
     """
     target = replace(target, record=settings.record)
     captures = [Worker("capture", CaptureState, run_capture, s, target) for s in sources]
     with new_recording(settings.record) if settings.record else nullcontext():
         stopped_ns = supervise(captures, others, settings.hang_timeout_s)
+    states = [capture.state for capture in captures]
     if settings.record:
-        _report_recording(
-            settings.record, [c.state for c in captures], stopped_ns, target.duration_s
-        )
+        _report_recording(settings.record, states, stopped_ns, target.duration_s)
+    if refused := sum(state.refused for state in states):
+        cause = next(state.refusal for state in states if state.refused).decode(errors="replace")
+        captured = sum(state.captured for state in states)
+        raise DepthmarkError(f"the engine could not use {refused} of {captured} frames: {cause}")
 
 
 def _report_recording(
     folder: Path, states: list[CaptureState], stopped_ns: int, duration_s: float
 ) -> None:
+    """Say how many frames were recorded, or raise an error that counts the lost ones."""
     losses = Counter[str]()
     for state in states:
         losses += state.recording_losses(int(min(stopped_ns, state.start_ns + duration_s * 1e9)))

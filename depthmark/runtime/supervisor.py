@@ -1,4 +1,4 @@
-"""Starts the capture and engine processes, restarts them, and leaves none behind."""
+"""Starts the processes of the live system, restarts them, and leaves none behind."""
 
 import ctypes
 import logging
@@ -21,9 +21,9 @@ from depthmark.utils.processes import await_parent
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.05
-_STARTING_S = 3600.0  # the first start compiles, and TensorRT on a Jetson takes its time
+_STARTING_S = 3600.0  # The first start compiles, and building for TensorRT can be slow.
 _STOPPING_S = 2.0
-_MAX_CRASHES = 5  # in a row, with no frame in between
+_MAX_CRASHES = 5  # One more in a row, with no frame in between, ends the command.
 _STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
@@ -42,14 +42,25 @@ class WorkerState(ctypes.Structure):
     )
 
     def heartbeat(self, timeout_s: float = 0.0) -> bool:
-        """Show life, and promise more within the usual time or `timeout_s`. False means stop."""
+        """Tell the supervisor that this worker is alive, and return whether it should go on.
+
+        Args:
+            timeout_s: How long the next heartbeat may take, if that is longer than usual.
+        """
         self.timeout_s = timeout_s
         self.beats += 1
         return not self.stop
 
 
 class Worker:
-    """`target(vitals, *arguments)` in a process of its own."""
+    """A function that runs in a process of its own, and is restarted if it crashes or hangs.
+
+    Args:
+        name: What messages call the process.
+        state: The type of the memory that it shares. The attribute of this name holds the memory.
+        target: The function. It is called with the shared memory and then the `arguments`.
+        restarts: Whether it is restarted. If not, a crash or a hang ends the command.
+    """
 
     def __init__(
         self,
@@ -67,6 +78,7 @@ class Worker:
         self._silent_s = 0.0
 
     def start(self) -> None:
+        """Start a new process."""
         self.state.timeout_s = _STARTING_S
         self._frames_at_start, self._silent_s = self.state.frames, 0.0
         self._process = multiprocessing.get_context("spawn").Process(
@@ -77,7 +89,14 @@ class Worker:
             self._process.start()
 
     def check(self, hang_timeout_s: float) -> None:
-        """Called each tick. It counts ticks, not seconds, so a laptop's sleep is no hang."""
+        """Restart the process if it has crashed or hung. Call this once in each tick.
+
+        Silence is counted in ticks and not in seconds, so that a laptop's sleep is not a hang.
+
+        Raises:
+            DepthmarkError: The process may not be restarted, or has crashed too often.
+            SystemExit: The process met bad input, and has said so itself.
+        """
         assert self._process is not None
         if self.state.finished:
             return
@@ -86,7 +105,7 @@ class Worker:
             self._crashes = 0
         exit_code = self._process.exitcode
         if exit_code == BAD_INPUT:
-            raise SystemExit(BAD_INPUT)  # it has said why
+            raise SystemExit(BAD_INPUT)
         if exit_code is None:
             # A worker that never gets a frame done may just be slow, so it is given longer.
             if self._silent_s <= max(self.state.timeout_s, hang_timeout_s * 2**self._hangs):
@@ -108,6 +127,7 @@ class Worker:
         self.start()
 
     def has_failed(self) -> bool:
+        """Return whether the process ended by reporting bad input."""
         return self._process is not None and self._process.exitcode == BAD_INPUT
 
     def wait_while_working(self, signals: list[int]) -> None:
@@ -134,10 +154,11 @@ class Worker:
         return self._silent_s
 
     def end(self, grace_s: float) -> None:
+        """Give the process `grace_s` and its own timeout to end by itself, and then kill it."""
         if self._process is not None and self._process.pid is not None:
             if grace_s and self.state.timeout_s != _STARTING_S:
                 self._process.join(grace_s)
-                self._process.join(self.state.timeout_s)  # it may be flushing to a slow disk
+                self._process.join(self.state.timeout_s)  # It may be writing to a slow disk.
             self._process.kill()
             self._process.join()
 
@@ -174,10 +195,11 @@ def supervise(captures: list[Worker], others: list[Worker], hang_timeout_s: floa
                     worker.end(_STOPPING_S)
             for worker in others[1:]:
                 worker.state.stop = True
-            for worker in others[1:]:  # they may have many results left to write
+            for worker in others[1:]:  # They may have many results left to write.
                 worker.wait_while_working(signals)
                 worker.end(0)
-    if any(worker.has_failed() for worker in others):  # such as a full disk, as a file is closed
+    # A disk may turn out to be full only as a file is closed.
+    if any(worker.has_failed() for worker in others + captures):
         raise SystemExit(BAD_INPUT)
     return stopped_ns
 
@@ -195,7 +217,7 @@ def _handling(numbers: list[Any], handler: Any) -> Iterator[None]:
 
 
 def _work(target: Callable[..., None], state: WorkerState, *arguments: Any) -> None:
-    for number in _STOP_SIGNALS:  # they reach the whole group, and the supervisor sets the order
+    for number in _STOP_SIGNALS:  # They reach every process, but the supervisor sets the order.
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     threading.Thread(target=_end_with_parent, args=(state,), daemon=True).start()

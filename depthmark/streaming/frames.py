@@ -6,16 +6,19 @@ socket's own queue would serve a slow engine stale frames, whatever its high-wat
 
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import zmq
 
+from depthmark.errors import DepthmarkError
 from depthmark.streaming import wire
 from depthmark.streaming.sockets import HEARTBEATS, Monitor, ReconnectingSocket, Server
 
 _POLL_S = 0.05
-_NEXT = b"next"
+_NEXT, _REFUSED = b"next", b"refused "
+MAX_CAUSE_BYTES = 300
 
 
 class FrameSender:
@@ -24,12 +27,16 @@ class FrameSender:
     Args:
         endpoint: Where the engine takes frames.
         keys: This client's folder of keys, if the engine uses keys.
+        on_refusal: Is called with the cause, as UTF-8, for each frame that the engine cannot use.
 
     Raises:
         DepthmarkError: The endpoint or the keys are unusable.
     """
 
-    def __init__(self, endpoint: str, keys: Path | None) -> None:
+    def __init__(
+        self, endpoint: str, keys: Path | None, on_refusal: Callable[[bytes], None] = lambda _: None
+    ) -> None:
+        self._on_refusal = on_refusal
         options = {zmq.IMMEDIATE: 1, zmq.MAXMSGSIZE: 1024, **HEARTBEATS}
         self._link = ReconnectingSocket(zmq.Context.instance(), zmq.DEALER, endpoint, keys, options)
         self._newest: list[Any] | None = None
@@ -80,7 +87,8 @@ class FrameSender:
             return False
         while not self._closing:
             if self._link.socket.poll(round(_POLL_S * 1000)):
-                self._link.socket.recv_multipart()
+                if (answer := self._link.socket.recv_multipart()[0]).startswith(_REFUSED):
+                    self._on_refusal(answer.removeprefix(_REFUSED)[:MAX_CAUSE_BYTES])
                 return True
             if self._reopened():
                 break
@@ -112,14 +120,20 @@ class FrameReceiver:
         options = {zmq.MAXMSGSIZE: 2 * wire.MAX_FRAME_BYTES, zmq.RCVHWM: 2, **HEARTBEATS}
         self._socket = server.bind(zmq.ROUTER, endpoint, options, secure)
         self._monitor = Monitor(self._socket, zmq.EVENT_DISCONNECTED)
-        self._senders: list[bytes] = []
+        # Each frame that is not yet acknowledged, with its sender and the answer for it.
+        self._answers: list[tuple[wire.FrameMessage, list[bytes]]] = []
         self._disconnects = 0
         self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def ask_for_more(self) -> None:
         """Acknowledge the frames received so far, so that their captures send the next."""
-        while self._senders:
-            self._socket.send_multipart([self._senders.pop(), _NEXT])
+        while self._answers:
+            self._socket.send_multipart(self._answers.pop()[1])
+
+    def refuse(self, frame_message: wire.FrameMessage, error: DepthmarkError) -> None:
+        """Tell the capture, with the acknowledgement, why a frame just received gave no result."""
+        answer = next(answer for each, answer in self._answers if each is frame_message)
+        answer[1] = _refusal(error)
 
     def receive(self, timeout_s: float) -> wire.FrameMessage | None:
         """Return the next frame, or None if none comes within `timeout_s`.
@@ -130,10 +144,19 @@ class FrameReceiver:
         if not self._socket.poll(round(timeout_s * 1000)):
             return None
         sender, *parts = self._socket.recv_multipart(copy=False)
-        self._senders.append(sender.bytes)
-        return wire.decode_frame_message([part.buffer for part in parts])
+        try:
+            frame_message = wire.decode_frame_message([part.buffer for part in parts])
+        except DepthmarkError as error:
+            self._socket.send_multipart([sender.bytes, _refusal(error)])
+            raise
+        self._answers.append((frame_message, [sender.bytes, _NEXT]))
+        return frame_message
 
     def count_disconnects(self) -> int:
         """Return how many captures have left or been cut off so far."""
         self._disconnects += len(self._monitor.events())
         return self._disconnects
+
+
+def _refusal(error: DepthmarkError) -> bytes:
+    return _REFUSED + str(error).encode(errors="replace")[:MAX_CAUSE_BYTES]

@@ -53,6 +53,13 @@ def test_one_engine_serves_captures_that_come_and_go(start, engine, frames, tmp_
     assert fresh_result(subscriber, STARTING_S).run_id != results[0].run_id
 
 
+def test_a_capture_hears_of_the_frames_that_the_engine_could_not_use(engine, frames, tmp_path):
+    running = engine("--mode", "color")
+    done = run("capture", "--replay", save_clip(tmp_path / "a.npz"), "--frames", frames)
+    assert_one_line_error(done, "could not use 5 of 5 frames", "neither color nor infrared")
+    assert running.stop() == 0
+
+
 def test_only_listed_clients_get_in(start, engine, frames, endpoint, tmp_path):
     keys = tmp_path / "keys"
     assert run("keys", keys, "camera", "viewer").returncode == 0
