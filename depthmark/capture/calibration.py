@@ -1,4 +1,4 @@
-"""Intrinsics from the JSON files of Open3D and RealSense."""
+"""Reads intrinsics from the JSON files of Open3D and RealSense."""
 
 import json
 import math
@@ -16,6 +16,12 @@ _PINHOLE_KEYS = ("fx", "fy", "ppx", "ppy")
 
 
 def read_json(path: Path) -> Any:
+    """Return the content of a small JSON file.
+
+    Raises:
+        DepthmarkError: It is too large, or gives one key two values.
+        ValueError: It is not JSON.
+    """
     with path.open("rb") as file:
         text = file.read(_MAX_BYTES + 1)
     if len(text) > _MAX_BYTES:
@@ -37,7 +43,11 @@ def _number(values: dict[str, Any], key: str) -> float:
 
 
 def read_calibration(path: Path, frame_shape: tuple[int, ...]) -> Fields:
-    """`K` for frames of that shape, and `depth_scale` if the file gives one."""
+    """Return `K` for frames of that shape, and `depth_scale` if the file gives one.
+
+    Raises:
+        DepthmarkError: The file is unreadable, or is for another size of frame.
+    """
     faults = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
     with error_context(path, *faults, description="not an Open3D or RealSense intrinsics file"):
         values = read_json(path)
@@ -55,12 +65,12 @@ def read_calibration(path: Path, frame_shape: tuple[int, ...]) -> Fields:
         is_open3d = "intrinsic_matrix" in values
         if is_open3d:
             K = np.array(values["intrinsic_matrix"], float).reshape(3, 3)
-            K = K if K[:2, 2].any() else K.T  # Open3D writes columns, people write rows
+            K = K if K[:2, 2].any() else K.T  # Open3D writes columns, and people write rows.
         else:
             K = pinhole(*(_number(values, sizes[width, height] + key) for key in _PINHOLE_KEYS))
         if values.get("depth_scale") is None:
             return {"K": K}
-        # Open3D's is units per metre, RealSense's metres per unit. No unit is above a metre.
+        # Open3D gives units per metre, and RealSense metres per unit. No unit exceeds a metre.
         scale = _number(values, "depth_scale")
         if not 0 < scale < math.inf:
             raise DepthmarkError(f"its depth_scale must be a positive number, not {scale}")

@@ -12,7 +12,7 @@ _FLIP_X = np.diag([-1.0, 1, 1, 1])
 
 
 def unmirror(frame: Frame) -> Frame:
-    """The images flipped back, and the calibration that goes with them."""
+    """Return the frame with its images flipped left to right, and its calibration to match."""
     changes: dict[str, Any] = {
         name: cv2.flip(image, 1)
         for name in IMAGE_FIELDS

@@ -7,14 +7,19 @@ from copy import copy
 from depthmark.capture.base import POLL_S, Source
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 
-_LONGEST_PAUSE_NS = 5 * 10**9  # a longer step, or one backwards, is a clock that jumped
+_LONGEST_PAUSE_NS = 5 * 10**9  # A longer step, or one backwards, plays as one frame.
 _MAX_CATCH_UP_S = 0.25
 
 
 class Playback(Source):
-    """A file at its recorded pace. As a `live` source it is stamped like a camera.
+    """Plays a file at the pace at which it was recorded.
 
-    `skip` is the number of frames that an earlier process has played.
+    Args:
+        file: The file's source.
+        loop: Whether to start again at the end.
+        live: Whether to stand in for a camera, and stamp each frame with the present time.
+        skip: The number of frames that an earlier process has played already.
+        paced: Whether to wait for each frame's time. If not, the consumer sets the pace.
     """
 
     def __init__(
@@ -44,7 +49,7 @@ class Playback(Source):
                 yield frame
 
     def _laps(self) -> Iterator[Frame | None]:
-        """Indices and times run on from lap to lap."""
+        """Yield the frames of each lap, with indices and times that run on from the last lap."""
         lap = lap_indices = lap_ns = 0
         skip = self._skip
         while True:

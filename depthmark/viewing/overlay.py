@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import av
 import cv2
@@ -46,7 +46,7 @@ _FORMATS = {
 }
 _ENCODER_OPTIONS = {
     "libx264": {"preset": "ultrafast", "tune": "zerolatency", "crf": "21", "threads": "1"},
-    "libvpx": {"deadline": "realtime", "cpu-used": "12", "crf": "12", "b": "12M"},
+    "libvpx": {"deadline": "realtime", "cpu-used": "-8", "crf": "12", "b": "12M", "threads": "1"},
     "mjpeg": {"qmin": "3", "qmax": "3"},
 }
 _BT_601 = 6  # FFmpeg's number for the colour space that OpenCV converts to.
@@ -57,7 +57,7 @@ _LONGEST_GAP_S = 5
 
 
 class _Picture(NamedTuple):
-    index: int  # type: ignore[assignment]
+    frame_index: int
     time_s: float
     rgb: np.ndarray
 
@@ -145,7 +145,9 @@ class _Video:
             raise DepthmarkError(f"this PyAV lacks {format_.video_codec}: write .webm or .avi")
         span_s = first[-1].time_s - first[0].time_s
         rate_hz = (
-            (first[-1].index - first[0].index) / span_s if span_s > 0 else 1e9 / DEFAULT_PERIOD_NS
+            (first[-1].frame_index - first[0].frame_index) / span_s
+            if span_s > 0
+            else 1e9 / DEFAULT_PERIOD_NS
         )
         self._rate_hz = Fraction(round(100 * min(max(rate_hz, _RATES_HZ[0]), _RATES_HZ[1])), 100)
         # AVI has no timestamps: each of its frames lasts for one tick.
@@ -158,12 +160,12 @@ class _Video:
             source = resources.enter_context(open_container(input_path))
         self._file = _GuardedFile(resources.enter_context(create_file(path, buffering=0)))
         options = {"flush_packets": "1", **format_.container_options}
-        self._output = av.open(self._file, "w", format_.container, container_options=options)  # type: ignore[call-overload]
+        self._output = av.open(self._file, "w", format_.container, container_options=options)
         resources.callback(self._output.close)
-        self._stream = self._output.add_stream(
+        self._stream: Any = self._output.add_stream(
             format_.video_codec, self._rate_hz, _ENCODER_OPTIONS[format_.video_codec]
         )
-        codec = self._stream.codec_context
+        codec: Any = self._stream.codec_context
         codec.width, codec.height, codec.time_base = width, height, self._tick_s
         codec.gop_size = round(self._rate_hz)
         self._is_jpeg = format_.video_codec == "mjpeg"
@@ -186,7 +188,9 @@ class _Video:
             step_s = picture.time_s - last.time_s
             # Without sound to keep in step with, a long pause is shortened.
             step_s = max(step_s, 0) if self._sound else min(max(step_s, 0), _LONGEST_GAP_S)
-            steps = min(picture.index - last.index, round(_LONGEST_GAP_S * self._rate_hz))
+            steps = min(
+                picture.frame_index - last.frame_index, round(_LONGEST_GAP_S * self._rate_hz)
+            )
             for step in range(1, steps):
                 self._encode(last_frame, self._time_s + step_s * step / steps)
             self._time_s += step_s or float(1 / self._rate_hz)
@@ -196,7 +200,8 @@ class _Video:
     def _convert(self, rgb: np.ndarray) -> av.VideoFrame:
         if rgb.shape[1::-1] != self._size:
             rgb = cv2.resize(rgb, self._size)
-        frame = av.VideoFrame.from_ndarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), "yuv420p")
+        planes: np.ndarray = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)
+        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
         if self._is_jpeg:
             return frame.reformat(src_color_range=ColorRange.MPEG, dst_color_range=ColorRange.JPEG)
         return frame

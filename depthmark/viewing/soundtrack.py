@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
+from typing import Any
 
 import av
 from av.container import OutputContainer
 from av.filter import Graph
 
 from depthmark.capture.readers.container import DECODER_OPTIONS, Demuxer, to_ns
-from depthmark.capture.readers.video import picture_stream
+from depthmark.capture.readers.video import picture_streams
 from depthmark.errors import DepthmarkError
 
 _RATE_HZ = 48_000
@@ -31,7 +32,7 @@ class Soundtrack:
         self._source, self._output = source, output
         self._input = source.container.streams.audio[0]
         channels = self._input.codec_context.layout.nb_channels if self._input.codec_context else 1
-        self._stream = output.add_stream(
+        self._stream: Any = output.add_stream(
             codec, _RATE_HZ, layout="stereo" if channels > 1 else "mono"
         )
         self._stream.codec_context.bit_rate = _BITS_PER_S_AND_CHANNEL * min(max(channels, 1), 2)
@@ -71,11 +72,12 @@ class Soundtrack:
             self._note_damage()
             return
         codec.options = dict(DECODER_OPTIONS)
-        for packet in self._source.packets(self._input, picture_stream(self._source)):
+        picture = picture_streams(self._source)[0]
+        for packet in self._source.packets(self._input, picture):
             if packet is None:
                 continue  # The reader of the pictures reports damage to the container.
-            if packet.stream.type == "video":
-                self._picture_s = self._seconds(packet.dts, packet.stream, self._picture_s)
+            if packet.stream_index == picture.index:
+                self._picture_s = self._seconds(packet.dts, picture, self._picture_s)
                 continue
             try:
                 frames = codec.decode(packet)
@@ -108,7 +110,7 @@ class Soundtrack:
             return
         with suppress(av.BlockingIOError, av.EOFError):
             while True:
-                self._output.mux(self._stream.encode(self._resampler.pull()))  # type: ignore[arg-type]
+                self._output.mux(self._stream.encode(self._resampler.pull()))
 
     def _new_resampler(self, first: av.AudioFrame) -> Graph:
         """Return a filter that fills gaps with silence, so that the sound cannot slip."""

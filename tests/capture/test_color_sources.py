@@ -90,7 +90,7 @@ def test_each_photo_of_a_folder_is_searched_afresh_and_named(tmp_path):
     two = np.hstack([PHOTO[:, 106:318], PHOTO[:, 106:318]])
     for name, pixels in (("p10.png", two), ("p9.jpg", PHOTO), (f"{NAME}.bmp", 0 * PHOTO)):
         Image.fromarray(pixels).save(tmp_path / name)
-    for litter in ("._p9.jpg", "Thumbs.db", "notes.txt"):
+    for litter in ("._p9.jpg", "p9.HEIC", "Thumbs.db", "notes.txt"):
         (tmp_path / litter).write_bytes(b"junk")
     seen = [(line["source"], line["frame_index"], len(line["faces"])) for line in track(tmp_path)]
     assert seen == [("p9.jpg", 0, 1), ("p10.png", 1, 2), (f"{NAME}.bmp", 2, 0)]

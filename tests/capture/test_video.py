@@ -100,7 +100,6 @@ def test_pixels_that_are_not_square_give_the_face_its_true_width(tmp_path):
     assert np.ptp(seen.points_px, 0) == pytest.approx(np.ptp(true.points_px, 0), rel=0.02)
 
 
-@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="needs PyAV 18")
 @pytest.mark.parametrize("mirrors", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_rotation_and_flips_are_applied(tmp_path, turns, mirrors):
@@ -126,6 +125,12 @@ def test_a_playlist_that_is_named_like_a_video_opens_no_other_file(tmp_path):
     (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile other.ts\n")
     frames, error = read(tmp_path / "a.mp4")
     assert (frames, "not a video" in error) == ([], True)
+
+
+def test_a_video_needs_nothing_that_some_opencv_wheels_lack(tmp_path, monkeypatch):
+    monkeypatch.delattr(cv2.utils, "logging", raising=False)
+    monkeypatch.delattr(cv2, "VideoCapture")
+    assert len(read(write_video(tmp_path / "a.mp4", SMALL[:2]))[0]) == 2
 
 
 def test_pyav_is_loaded_only_for_a_video():

@@ -141,7 +141,7 @@ def _add_image(file: Any, stream: Any, image: np.ndarray, pixels: str, number: i
 class SampleFile(NamedTuple):
     """How to save one kind of file, and which images it keeps."""
 
-    save: Callable[[list[Frame], Path], None]
+    save: Callable[[list[Frame], Path], object]
     has_depth: bool = True
     has_color: bool = True
 

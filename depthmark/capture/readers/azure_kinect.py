@@ -94,18 +94,18 @@ def _captures(demuxer: Demuxer, tracks: dict[str, VideoStream]) -> Iterator[dict
 
     for packet in demuxer.packets(*tracks.values()):
         if packet is not None:
-            recent.get(names[packet.stream.index], waiting).append(packet)
+            recent.get(names[packet.stream_index], waiting).append(packet)
         if len(waiting) > _LOOK_AHEAD:
             yield oldest()
     while waiting:
         yield oldest()
 
 
-def _time_ns(packet: av.Packet) -> int:
+def _time_ns(packet: Any) -> int:
     return to_ns(packet.pts or 0, packet.stream)
 
 
-def _gray16(packet: av.Packet) -> np.ndarray:
+def _gray16(packet: Any) -> np.ndarray:
     width, height = _size(packet.stream)
     if packet.size != 2 * width * height:
         raise DepthmarkError(f"the image at {_time_ns(packet) / 1e9:.1f} s has the wrong size")

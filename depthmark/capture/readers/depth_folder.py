@@ -110,6 +110,8 @@ def _last_number(file: Path) -> Decimal:
 
 def _times_ns(files: list[Path]) -> list[int] | None:
     """Return the Unix times in the files' names, if they all have one and are in order."""
+    if _time_ns(files[0]) is None:
+        return None
     times_ns = [time_ns for file in files if (time_ns := _time_ns(file)) is not None]
     in_order = len(times_ns) == len(files) and times_ns == sorted(set(times_ns))
     return times_ns if in_order else None

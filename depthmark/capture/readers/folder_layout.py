@@ -114,9 +114,9 @@ def find_layout(folder: Path) -> Layout | None:
     used = [*depth, *found["color"], *found["infrared"], *extras]
     files = [file for series in used for file in series.files]
     taken = set(files)
-    for series in loose + beside:
-        if series.files[0] not in taken and len(series.files) == len(depth_files) > 1:
-            raise _ambiguous(f"it is unclear how {_name(series.files[0])} goes with the depth")
+    for other in loose + beside:
+        if other.files[0] not in taken and len(other.files) == len(depth_files) > 1:
+            raise _ambiguous(f"it is unclear how {_name(other.files[0])} goes with the depth")
     return Layout(depth_files, partners, files)
 
 
@@ -155,7 +155,7 @@ def _deep_enough(series: list[_Series]) -> list[_Series]:
 
 def _stream_folder(entry: Path) -> list[_Series]:
     """Return the series in a subfolder whose name says what they are, or else nothing."""
-    if {role_of(entry.name, True), role_of(entry.name, False)} == {"unnamed"} or not entry.is_dir():
+    if not entry.is_dir() or {role_of(entry.name, True), role_of(entry.name, False)} == {"unnamed"}:
         return []
     series = _series(visible_entries(entry))
     is_mixed = len(series) > 1 and any(each.is_deep for each in series)
@@ -195,15 +195,15 @@ def _is_deep(files: list[Path]) -> bool | None:
 def _merged(series: list[_Series], field: str) -> list[Path]:
     """Return the files of one stream in order. Two with the same number are two streams."""
     first = series[0].files[0]
-    files = {file for each in series for file in each.files}
+    if len(series) == 1:
+        return series[0].files
     seen: dict[object, Path] = {}
     for file in (file for each in series for file in each.files):
         rival = seen.setdefault(tuple(NUMBER.findall(file.stem)) or file.stem, file)
         rival = first if file.parent != first.parent else rival
         if rival != file:
             raise _ambiguous(f"both {_name(rival)} and {_name(file)} could be the {field} image")
-    if len(series) == 1:
-        return series[0].files
+    files = set(seen.values())
     return [entry for entry in visible_entries(first.parent) if entry in files]
 
 

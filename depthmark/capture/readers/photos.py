@@ -39,8 +39,12 @@ def read_photos(path: Path) -> Generator[Fields, None, None]:
     Raises:
         DepthmarkError: After the last photo, if any could not be read.
     """
+    files = photos_among(visible_entries(path)) if path.is_dir() else [path]
+    readable = {file.stem for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
     losses, indices = Losses(), count()
-    for file in photos_among(visible_entries(path)) if path.is_dir() else [path]:
+    for file in files:
+        if file.suffix.lower() in _UNSUPPORTED_SUFFIXES and file.stem in readable:
+            continue  # The same photo is there as a JPEG.
         name = printable(file.name)
         try:
             with error_context(name):

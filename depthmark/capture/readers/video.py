@@ -1,5 +1,6 @@
 """Reads a video as a player shows it: upright, with square pixels, and timed against its sound."""
 
+import logging
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
@@ -18,6 +19,8 @@ from depthmark.capture.readers.azure_kinect import is_azure_kinect, read_azure_k
 from depthmark.capture.readers.container import DECODER_OPTIONS, Demuxer, open_container, to_ns
 from depthmark.errors import DepthmarkError
 from depthmark.frame import DEFAULT_PERIOD_NS, MAX_COLOR_SIDE_PX
+
+log = logging.getLogger(__name__)
 
 _DEPTH_PIXELS = ("gray16le", "gray16be")
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
@@ -38,7 +41,7 @@ def read_video(path: Path, as_depth: bool = False) -> Generator[Fields, None, No
         if is_azure_kinect(demuxer):
             yield from read_azure_kinect(demuxer)
             return
-        stream = picture_stream(demuxer)
+        stream = picture_streams(demuxer)[0]
         video, display = _Decoder(demuxer, stream), None
         with closing(video.frames()) as frames:
             for frame, index, time_ns in frames:
@@ -48,21 +51,24 @@ def read_video(path: Path, as_depth: bool = False) -> Generator[Fields, None, No
                 else:
                     display = display or _Display(stream, frame)
                     yield fields | {"color": display.rgb(frame)}
+        if len(picture_streams(demuxer)) > 1:
+            log.warning("%s has several video tracks, and only the first was read", path)
         video.check_complete()
 
 
-def picture_stream(demuxer: Demuxer) -> VideoStream:
-    """Return the first video stream that is not a cover picture.
+def picture_streams(demuxer: Demuxer) -> list[VideoStream]:
+    """Return the video streams that are not cover pictures.
 
     Raises:
-        DepthmarkError: There is none, or FFmpeg has no decoder for it.
+        DepthmarkError: There is none, or FFmpeg has no decoder for the first.
     """
-    for stream in demuxer.container.streams.video:
-        if not stream.disposition & Disposition.attached_pic:
-            if stream.codec_context is None:
-                raise DepthmarkError("its video codec is unknown: convert it to H.264")
-            return stream
-    raise DepthmarkError("it is cut off, damaged or not a video (it has no video stream)")
+    streams = demuxer.container.streams.video
+    moving = [stream for stream in streams if not stream.disposition & Disposition.attached_pic]
+    if not moving:
+        raise DepthmarkError("it is cut off, damaged or not a video (it has no video stream)")
+    if moving[0].codec_context is None:
+        raise DepthmarkError("its video codec is unknown: convert it to H.264")
+    return moving
 
 
 class _Decoder:
@@ -175,7 +181,7 @@ class _Decoder:
 
     def _ends_mid_packet(self) -> bool:
         """Return whether a transport stream is cut off. It states no length to check against."""
-        size_bytes = self._demuxer.container.size
+        size_bytes = self._demuxer.container.size or 0
         return self._format == "mpegts" and all(size_bytes % n for n in _TRANSPORT_PACKET_BYTES)
 
     def _stated_end_ns(self) -> int:
@@ -197,11 +203,10 @@ class _Display:
     def __init__(self, stream: VideoStream, first: av.VideoFrame) -> None:
         self._reformatter = VideoReformatter()
         self._stretch = float(stream.sample_aspect_ratio or 1)
-        matrix = first.side_data.get("DISPLAYMATRIX")
+        side_data = first.side_data.get("DISPLAYMATRIX")
         # The matrix shows the stored pixel (x, y) at (a x + c y, b x + d y).
-        a, b, c, d = (
-            np.frombuffer(matrix, np.int32)[[0, 1, 3, 4]].tolist() if matrix else (1, 0, 0, 1)
-        )
+        matrix = np.frombuffer(bytes(side_data), np.int32) if side_data else np.eye(3).ravel()
+        a, b, c, d = matrix[[0, 1, 3, 4]].tolist()
         self._transposes = abs(b) > abs(a)
         self._flips_x, self._flips_y = (c < 0, b < 0) if self._transposes else (a < 0, d < 0)
 
@@ -210,7 +215,8 @@ class _Display:
         width = round(frame.width * self._stretch)
         if not 0 < width <= MAX_COLOR_SIDE_PX:
             raise DepthmarkError(f"it is {width} px wide: the limit is {MAX_COLOR_SIDE_PX}")
-        image = self._reformatter.reformat(frame, width, None, "rgb24", threads=1).to_ndarray()
+        converted = self._reformatter.reformat(frame, width, None, "rgb24", threads=1)
+        image: np.ndarray = converted.to_ndarray()
         if self._transposes:
             image = cv2.transpose(image)
         if self._flips_x:
