@@ -1,5 +1,6 @@
 """The depth networks' stored samples: small windows of noisy depth, with their labels."""
 
+import cv2
 import numpy as np
 from numpy.random import Generator
 
@@ -20,6 +21,7 @@ WINDOW_SPAN_MM = 320
 _OFF_AXIS = (0.75, 0.5)
 _DECOY_FRACTION = 0.06
 _CUT_FRACTION = 0.12
+_ROUGH_SCAN_FRACTION = 0.3
 # The second window of a pair has another pose, another expression, or both.
 _PAIRINGS = {"pose": 0.5, "expression": 0.25, "both": 0.25}
 
@@ -125,6 +127,8 @@ def _render_face(
     centre_mm, size = subject.placement.centre_mm, subject.placement.size
     canvas = _window_canvas(rng, centre_mm, size, sensor)
     truth = scenes.draw_subject(canvas, people, rng, subject)[0]
+    if sensor.kind == "scanner" and rng.random() < _ROUGH_SCAN_FRACTION:
+        _roughen_scan(canvas, truth.points_mm, rng)
     _store_depth(window, canvas, sensor, rng)
     for name in vars(truth).keys() & set(WINDOW.names or ()):
         window[name] = getattr(truth, name)
@@ -132,6 +136,20 @@ def _render_face(
     window["blur_mm"] = max(sensor.blur_px, 0.5) * centre_mm[2] / sensor.focal_px / size
     window["visible"] = canvas.sees(truth.points_mm)
     return bool(window["visible"].sum() >= scene.MIN_VISIBLE_POINTS)
+
+
+def _roughen_scan(canvas: Canvas, points_mm: np.ndarray, rng: Generator) -> None:
+    """Give the face the flat facets of a coarse mesh, and perhaps cut away the rest of the head."""
+    depth_mm, px_per_mm = canvas.depth_mm, canvas.K[0, 0] / points_mm[:, 2].mean()
+    cells = int(len(depth_mm) / (rng.uniform(4, 14) * px_per_mm))
+    corners_mm = cv2.resize(depth_mm, (cells, cells), interpolation=cv2.INTER_NEAREST_EXACT)
+    facets_mm = cv2.resize(corners_mm, depth_mm.shape)
+    np.copyto(depth_mm, facets_mm, where=np.abs(facets_mm - depth_mm) < 10)
+    if rng.random() < 0.5:
+        outline_px = project(points_mm, canvas.K)
+        outline_px[17:27] += (outline_px[27] - outline_px[33]) * rng.uniform(0.1, 1)
+        hull_px = cv2.convexHull(outline_px.round().astype(np.int32))
+        canvas.material *= cv2.fillPoly(np.zeros_like(canvas.material), [hull_px], 1)
 
 
 def _render_decoy(window: np.void, people: PersonRenderer, rng: Generator) -> None:
