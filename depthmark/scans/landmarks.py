@@ -1,4 +1,4 @@
-"""The landmarks on a 3D scan."""
+"""Places the landmarks on a 3D scan."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -29,37 +29,60 @@ _SURFACE_TURNS = [rotation_from_angles(*a, 0) for a in ((0, 0), (-55, -10), (55,
 _SURFACE_PX = 400
 _SURFACE_REACH_PX = 10
 _HOLE_BEYOND_MM = 6.0
-_MAX_SNAP_MM, _FADE_MM = 4.0, 1.0  # fading, so that a point at that limit does not jump
-_BLEND_MM = 0.5  # hides the pixels' grid
+_MAX_SNAP_MM, _FADE_MM = 4.0, 1.0  # The snap fades, so that no point jumps at that limit.
+_BLEND_MM = 0.5  # Blending this far hides the grid of pixels.
 
 
 @dataclass(eq=False)
 class Scan:
-    """Lengths are in the file's own units and axes."""
+    """The landmarks of one scan, in the file's own units and axes.
 
-    points: np.ndarray  # (68, 3), on the surface unless `over_hole`
-    sigma: np.ndarray  # (68,), the standard deviation along each axis
-    over_hole: np.ndarray  # (68,) bool: the scan has no surface there, so the point is inferred
-    doubt_mm: float  # the mean sigma on a head of average size, so comparable between scans
+    Attributes:
+        points: The (68, 3) landmarks. Each lies on the surface unless it is `over_hole`.
+        sigma: Each point's standard deviation along each axis.
+        over_hole: For each point, whether the scan has no surface there, so that it is inferred.
+        doubt_mm: The mean sigma on a head of average size, which can be compared between scans.
+        head: Where the face is, which way it looks and how large it is.
+        names: The points' names: iBUG's 68, or those of fine-tuned weights.
+        mesh: The (V, 3) vertices that `MESH_TRIANGLES` joins.
+    """
+
+    points: np.ndarray
+    sigma: np.ndarray
+    over_hole: np.ndarray
+    doubt_mm: float
     head: Head
-    names: tuple[str, ...] = POINT_NAMES  # iBUG's 68, or the scheme of fine-tuned weights
-    mesh: np.ndarray | None = None  # (V, 3), the vertices that `MESH_TRIANGLES` joins
+    names: tuple[str, ...] = POINT_NAMES
+    mesh: np.ndarray | None = None
 
 
 @lru_cache(1)
 def load_route(weights: Path | None) -> tuple[DepthRoute, Scheme | None]:
+    """Return the depth route with these weights, and their scheme if they are fine-tuned."""
     folders = route_folders(weights)
     route = DepthRoute(lambda name: ONNX.load(folders["depth"] / name), refine=True)
     return route, read_scheme(folders)
 
 
 def landmark_scan(path: str | Path, *, weights: str | Path | None = None) -> Scan:
-    """A mesh or point cloud, in any orientation and scale. One without a face is an error."""
+    """Find the landmarks on a mesh or a point cloud, in any orientation and at any scale.
+
+    Args:
+        path: The scan of a face, a head, a body or a room.
+        weights: A folder written by `depthmark train`, in place of the shipped weights.
+
+    Returns:
+        The landmarks of its clearest face.
+
+    Raises:
+        DepthmarkError: The file cannot be read, or holds no face.
+    """
     path = Path(path).expanduser()
     return landmark_file(path, Path(weights) if weights else None)[0]
 
 
 def landmark_file(path: Path, weights: Path | None) -> tuple[Scan, Surface]:
+    """Return what `landmark_scan` does, and the surface that was read."""
     surface = read_surface(path)
     try:
         return landmark_surface(surface, weights), surface
@@ -68,6 +91,7 @@ def landmark_file(path: Path, weights: Path | None) -> tuple[Scan, Surface]:
 
 
 def landmark_surface(surface: Surface, weights: Path | None = None) -> Scan:
+    """Return the landmarks of a surface, or raise `NoFaceError` if it has no face."""
     route, scheme = load_route(weights)
     head = run(find_head(route, surface))
     surface = around(surface, head)
@@ -76,7 +100,7 @@ def landmark_surface(surface: Surface, weights: Path | None = None) -> Scan:
     sigmas_mm = np.array([view.face.sigma_mm for view in views])
     shares = sigmas_mm**-2 / (sigmas_mm**-2).sum(axis=0)
     points = (points * shares[..., None]).sum(axis=0)
-    sigma_mm = (sigmas_mm * shares).sum(axis=0)  # the views err alike, so it does not shrink
+    sigma_mm = (sigmas_mm * shares).sum(axis=0)  # The views err alike, so it does not shrink.
     doubt_mm, names = float(sigma_mm.mean()), POINT_NAMES
     mesh = fit_mesh(views, points)
     if scheme:
@@ -101,7 +125,7 @@ def _measure(
 def _onto_surface(
     points: np.ndarray, surface: Surface, head: Head
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest place that can be seen from outside, and whether there is none behind a point."""
+    """Move each point to the nearest surface that is seen from outside, and flag those without."""
     steps = np.arange(-_SURFACE_REACH_PX, _SURFACE_REACH_PX + 1)
     window = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
     places, over_hole = [], np.ones(len(points), bool)

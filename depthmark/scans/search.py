@@ -1,12 +1,12 @@
-"""Finds the face in a scan of unknown orientation and scale."""
+"""Finds the face in a scan of unknown orientation and scale, from a face alone to a whole room."""
 
 from collections.abc import Iterator
-from itertools import islice, product
+from itertools import chain, islice, product
 
 import numpy as np
 
 from depthmark.engine.core.batching import Network, Task
-from depthmark.engine.core.route import STARTING_PASSES
+from depthmark.engine.core.route import ONE_PASS, STARTING_PASSES
 from depthmark.engine.core.types import Measurement
 from depthmark.engine.core.view import CAMERA_DOWN, look_at, look_at_rotation
 from depthmark.engine.depth.detector import CENTRE_BEHIND_SKIN_MM
@@ -15,32 +15,41 @@ from depthmark.engine.depth.route import DepthRoute
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import rotation_from_angles
 from depthmark.models.spec import DETECTOR_STRIDE_PX
+from depthmark.scans.rooms import busiest_regions, guesses_from_origin
 from depthmark.scans.surface import Surface
+from depthmark.scans.units import likely_units, size_problem
 from depthmark.scans.views import CAMERA_MM, Head, around, render, splat, transformed
 from depthmark.utils.raster import FAR_MM
 
 VIEW_PX = 144
 # How far the scan may reach from its middle: a head, a face, a bust, and on to a whole body.
 _RADII_MM = (130, 85, 195, 55, 290, 430, 650, 950)
-_SAMPLES_PER_MM = 150  # of that radius
-_PITCH_MM, _FOCAL_PX = 6.5, 1e4  # so long a lens that the detector's view is flat
+_SAMPLES_PER_MM = 150  # This many points are sampled for each mm of that radius.
+_SAMPLES_PER_REGION, _SMALLEST_ROOM_MM = 40_000, 350.0
+_PITCH_MM, _FOCAL_PX = 6.5, 1e4  # With so long a lens, the detector's view is flat.
 _GOLDEN = (1 + 5**0.5) / 2
-_DIRECTIONS = [  # an icosahedron's corners: no face is over 37 degrees from all of them
+# These are an icosahedron's corners. Every face looks within 37 degrees of one of them.
+_DIRECTIONS = [
     np.roll([0, a, b * _GOLDEN], turn) for a, b, turn in product((-1, 1), (-1, 1), range(3))
 ]
 _EIGHTH_TURN, _QUARTER_TURN = (rotation_from_angles(0, 0, roll) for roll in (45, -90))
 _CANDIDATES = 4
-_CLEAR_DOUBT_MM = 2.6  # a face this clear ends the search
+# Clutter is never as clear as the first of these median sigmas, so such a face may have any size.
+# So may one that is as clear as the second and fills the scan. Either ends the search.
+_UNMISTAKABLE_SIGMA_MM, _CLEAR_SIGMA_MM = 1.9, 2.6
+_BUST_RADIUS_MM = 200.0
+_CONFIRMING_TURNS = [rotation_from_angles(*angles, 0) for angles in ((-25, 8), (25, 8), (0, -20))]
+_COARSE_BELOW_POINTS = 3000
 _FACING_PASSES = 3
 FRONTAL = np.eye(3)
 
 
 class NoFaceError(DepthmarkError):
-    pass
+    """The scan holds no face. The message gives the likely cause, if there is one."""
 
 
 def _samples(surface: Surface, count: int) -> np.ndarray:
-    """Spread evenly, and in random order."""
+    """Return up to `count` points that are spread evenly over the surface, in random order."""
     rng = np.random.default_rng(0)
     if not len(surface.triangles):
         return surface.vertices[rng.permutation(len(surface.vertices))[:count]]
@@ -54,7 +63,7 @@ def _samples(surface: Surface, count: int) -> np.ndarray:
 def _guesses(
     detector: Network, samples: np.ndarray, middle: np.ndarray, mm_per_unit: float
 ) -> Iterator[Head]:
-    """From twelve sides and at eight rolls, the likeliest first."""
+    """Detect from twelve sides and at eight rolls, and return the likeliest head first."""
     points_mm = (samples - middle) * mm_per_unit
     reach_mm = np.percentile(np.linalg.norm(points_mm, axis=1), 99.5) + 20
     side_px = DETECTOR_STRIDE_PX * int(
@@ -87,7 +96,7 @@ def _guesses(
 
 
 def _face_it(route: DepthRoute, surface: Surface, head: Head) -> Task[tuple[Measurement, Head]]:
-    """Moves the camera to the front of whatever it sees, a few times."""
+    """Move the camera to the front of whatever it sees a few times, and return the last look."""
     view = look_at(np.array([0, 0, CAMERA_MM]), CAMERA_DOWN, 1.0)
     for _ in range(_FACING_PASSES):
         to_camera = head.to_camera(FRONTAL)
@@ -103,20 +112,69 @@ def _face_it(route: DepthRoute, surface: Surface, head: Head) -> Task[tuple[Meas
     return face, head
 
 
+def _is_seen_from_aside(route: DepthRoute, surface: Surface, head: Head) -> Task[bool]:
+    """Return whether it is a face from other sides too, as clutter seldom is."""
+    surface = around(surface, head)
+    for turn in _CONFIRMING_TURNS:
+        view = look_at(np.array([0, 0, CAMERA_MM]), turn @ CAMERA_DOWN, 1.0)
+        depth = render(surface, head.to_camera(turn), VIEW_PX)
+        if not (yield from route.measure(depth, view, ONE_PASS)).can_start_track:
+            return False
+    return True
+
+
+def _candidates(
+    detector: Network, surface: Surface, samples: np.ndarray, middle: np.ndarray, radius: float
+) -> Iterator[tuple[Surface, Head]]:
+    """Yield guesses at the head, each with the part of the scan that it is in.
+
+    The scan is taken for a depth camera's view, then for one person, and then for any room.
+    """
+    room_units_mm = [mm for mm in likely_units(radius) if radius * mm > _SMALLEST_ROOM_MM]
+    for mm_per_unit in room_units_mm:
+        yield from ((surface, each) for each in guesses_from_origin(detector, surface, mm_per_unit))
+    whole = (
+        (surface, samples[: _SAMPLES_PER_MM * radius_mm], middle, radius_mm / radius)
+        for radius_mm in _RADII_MM
+    )
+    regions = (
+        (region, _samples(region, _SAMPLES_PER_REGION), centre, mm_per_unit)
+        for mm_per_unit in room_units_mm
+        for region, centre in busiest_regions(surface, mm_per_unit)
+    )
+    for part, *search in chain(whole, regions):
+        yield from ((part, guess) for guess in islice(_guesses(detector, *search), _CANDIDATES))
+
+
 def find_head(route: DepthRoute, surface: Surface) -> Task[Head]:
+    """Return where the clearest face is.
+
+    Raises:
+        NoFaceError: There is none, or only something like one at an impossible size.
+    """
     samples = _samples(surface, _SAMPLES_PER_MM * max(_RADII_MM))
     middle = np.median(samples, axis=0)
-    radius = np.percentile(np.linalg.norm(samples - middle, axis=1), 90)
+    radius = float(np.percentile(np.linalg.norm(samples - middle, axis=1), 90))
     faces: list[tuple[float, Head]] = []
-    for radius_mm in _RADII_MM if radius > 0 else ():
-        some = samples[: _SAMPLES_PER_MM * radius_mm]
-        for guess in islice(
-            _guesses(route.detector, some, middle, radius_mm / radius), _CANDIDATES
-        ):
-            face, head = yield from _face_it(route, surface, guess)
-            if face.can_start_track and face.median_sigma_mm < _CLEAR_DOUBT_MM:
-                return head
-            faces += [(face.median_sigma_mm, head)] * face.can_start_track
-    if not faces:
-        raise NoFaceError("no face was found in it")
-    return min(faces, key=lambda each: each[0])[1]
+    cause = None
+    for part, guess in (
+        _candidates(route.detector, surface, samples, middle, radius) if radius else ()
+    ):
+        face, head = yield from _face_it(route, part, guess)
+        if face.can_start_track and face.median_sigma_mm < _UNMISTAKABLE_SIGMA_MM:
+            return head
+        if not (face.can_start_track and (yield from _is_seen_from_aside(route, part, head))):
+            continue
+        is_clear = face.median_sigma_mm < _CLEAR_SIGMA_MM
+        fills_the_scan = radius * head.mm_per_unit < _BUST_RADIUS_MM
+        if not (is_clear and fills_the_scan) and (problem := size_problem(head, radius)):
+            cause = problem
+        elif is_clear:
+            return head
+        else:
+            faces.append((face.median_sigma_mm, head))
+    if faces:
+        return min(faces, key=lambda each: each[0])[1]
+    if not cause and (count := len(surface.vertices)) < _COARSE_BELOW_POINTS:
+        cause = f"with {count} points it may be too coarse, so export it at a finer resolution"
+    raise NoFaceError("no face was found in it" + (f": {cause}" if cause else ""))

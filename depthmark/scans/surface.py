@@ -1,4 +1,4 @@
-"""A scan's geometry, from any of the formats."""
+"""Reads a scan's geometry from any of the supported formats."""
 
 import io
 from collections.abc import Callable
@@ -16,14 +16,22 @@ _MIN_POINTS = 200
 
 
 class Surface(NamedTuple):
-    vertices: np.ndarray  # (N, 3), in the file's own units and axes
-    triangles: np.ndarray  # (T, 3), and none for a point cloud
+    """A mesh or a point cloud, in the file's own units and axes."""
+
+    vertices: np.ndarray  # (N, 3)
+    triangles: np.ndarray  # (T, 3). A point cloud has none.
+
+    def only(self, is_kept: np.ndarray) -> "Surface":
+        """Return the kept vertices, and the triangles whose corners are all kept."""
+        numbers = np.cumsum(is_kept, dtype=np.int32) - 1
+        triangles = self.triangles[is_kept[self.triangles].all(axis=1)]
+        return Surface(self.vertices[is_kept], numbers[triangles])
 
 
 def _read_with_trimesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
     import trimesh
 
-    # From an open file, so that it follows no name inside to another file or a host.
+    # Given only bytes, trimesh follows no name inside them to another file or to a host.
     with path.open("rb") as file:
         scene = trimesh.load_scene(
             io.BytesIO(file.read()), path.suffix[1:].lower(), process=False, skip_materials=True
@@ -47,12 +55,18 @@ READERS: dict[str, Callable[[Path], tuple[np.ndarray, np.ndarray]]] = {
 
 
 def format_of(path: Path) -> str:
+    """Return the suffix by which `READERS` knows the file's format."""
     return ".abs" if path.name.lower().endswith(".abs.gz") else path.suffix.lower()
 
 
 def read_surface(path: Path) -> Surface:
+    """Read a mesh or a point cloud.
+
+    Raises:
+        DepthmarkError: The file is of no known format, damaged, too large or has too few points.
+    """
     suffix = format_of(path)
-    # What a parser raises on damaged bytes is its own affair.
+    # The parsers raise errors of any type on damaged bytes.
     with error_context(
         path, Exception, description=f"it is cut off, damaged or not a {suffix} file"
     ):
@@ -64,13 +78,16 @@ def read_surface(path: Path) -> Surface:
 
 
 def checked(vertices: np.ndarray, triangles: np.ndarray) -> Surface:
-    """Without the points that scanners mark as missing with NaN."""
+    """Return the surface without the points that scanners mark as missing with NaN.
+
+    Raises:
+        DepthmarkError: A triangle names no vertex, or too few points are left.
+    """
     if len(triangles) and not 0 <= triangles.min() <= triangles.max() < len(vertices):
         raise DepthmarkError("a face names a vertex that it does not have")
     is_known = np.isfinite(vertices).all(axis=1)
     if not is_known.all():
-        triangles = (np.cumsum(is_known) - 1)[triangles[is_known[triangles].all(axis=1)]]
-        vertices = vertices[is_known]
+        vertices, triangles = Surface(vertices, triangles).only(is_known)
     if len(vertices) < _MIN_POINTS:
         raise DepthmarkError(f"it has {len(vertices)} points, too few for a face")
     return Surface(np.ascontiguousarray(vertices, float), np.ascontiguousarray(triangles, np.int32))

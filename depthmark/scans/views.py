@@ -1,4 +1,4 @@
-"""Depth images of a scan, from a virtual camera."""
+"""Renders depth images of a scan from a virtual camera."""
 
 from typing import NamedTuple
 
@@ -25,17 +25,17 @@ class Head(NamedTuple):
     """Where a face is in the file. Its scale is taken from the face, as if of average size."""
 
     centre: np.ndarray
-    axes: np.ndarray  # (3, 3), whose rows are its x, y and z
+    axes: np.ndarray  # The rows of this 3x3 are the head's x, y and z.
     mm_per_unit: float
 
     def to_camera(self, rotation: np.ndarray) -> np.ndarray:
-        """4x4, from the file to a camera that sees the head turned by `rotation`."""
+        """Return the 4x4 from the file to a camera that sees the head turned by `rotation`."""
         linear = rotation @ self.axes * self.mm_per_unit
         return rigid_transform(linear, np.array([0, 0, CAMERA_MM]) - linear @ self.centre)
 
 
 def head_through(points: np.ndarray) -> Head:
-    """A rough one, for a picture. Without iBUG's 68 points, the file's y is taken for up."""
+    """Return a rough head for a picture. Without iBUG's 68 points, the file's y is taken for up."""
     centre = points.mean(axis=0)
     forward = np.linalg.svd(points - centre)[2][2]
     if len(points) == NUM_LANDMARKS:
@@ -48,11 +48,12 @@ def head_through(points: np.ndarray) -> Head:
 
 
 def transformed(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    """Return (..., 3) points after a 4x4 transform."""
     return points @ transform[:3, :3].T + transform[:3, 3]
 
 
 def around(surface: Surface, head: Head) -> Surface:
-    """The part near the head. Anything farther would only cost time, or block the view."""
+    """Return the part near the head. Anything farther would only cost time, or block the view."""
     is_near = ((surface.vertices - head.centre) ** 2).sum(axis=1) < (
         _HEAD_RADIUS_MM / head.mm_per_unit
     ) ** 2
@@ -63,6 +64,7 @@ def around(surface: Surface, head: Head) -> Surface:
 
 
 def render(surface: Surface, to_camera: np.ndarray, side_px: int) -> DepthImage:
+    """Return the square depth image that the camera sees, `FIELD_MM` wide at the head."""
     middle_px = (side_px - 1) / 2
     K = square_pinhole(side_px * CAMERA_MM / FIELD_MM, middle_px, middle_px)
     if len(surface.triangles):
@@ -78,9 +80,9 @@ def render(surface: Surface, to_camera: np.ndarray, side_px: int) -> DepthImage:
 
 
 def _spacings_mm(points_mm: np.ndarray) -> np.ndarray:
-    """Each point's distance to its neighbours, from how many share its cube of a grid."""
+    """Estimate each point's distance to its neighbours from how many share its cube of a grid."""
     most = np.ones(len(points_mm))
-    for shift in (0, 1 / 3, 2 / 3):  # the surface may only graze a cube of one grid
+    for shift in (0, 1 / 3, 2 / 3):  # The surface may only graze a cube of one grid.
         cubes = (points_mm / _CUBE_MM + shift + 64).astype(int) % 32 @ (1, 32, 32**2)
         most = np.maximum(most, np.bincount(cubes)[cubes])
     return np.minimum(_CUBE_MM / np.sqrt(most), _WIDEST_SPACING_MM)
@@ -88,7 +90,10 @@ def _spacings_mm(points_mm: np.ndarray) -> np.ndarray:
 
 @compiled
 def splat(points: np.ndarray, side_px: int, spacings_px: np.ndarray) -> np.ndarray:
-    """(N, 3) of column, row and depth in mm -> the mean of the nearest layer around each pixel."""
+    """Render a point cloud by splatting: each pixel is the mean of the nearest layer around it.
+
+    `points` is (N, 3): column, row and depth in mm. An empty pixel gets `FAR_MM`.
+    """
     front = np.full((side_px, side_px), FAR_MM, np.float32)
     sums, weights = np.zeros((2, side_px, side_px))
     for is_averaging in (False, True):

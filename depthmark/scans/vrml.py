@@ -15,6 +15,7 @@ _PLACEMENT = re.compile(
 
 
 def read_vrml(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return the vertices and triangles of all the file's shapes."""
     text = re.sub(rb'"[^"\n]*"|#[^\r\n]*', b" ", read_unzipped(path))
     _refuse_transforms(text)
     vertices, triangles, first = [np.empty((0, 3))], [np.empty((0, 3), int)], 0
@@ -35,7 +36,7 @@ def read_vrml(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _refuse_transforms(text: bytes) -> None:
-    """Other nodes than a Transform have such fields too, but seldom in a scan."""
+    """Refuse a file that moves its shapes. Other nodes of a scan seldom have such fields."""
     for name, numbers in _PLACEMENT.findall(text):
         values = np.array(re.sub(rb"[,{}]", b" ", numbers).split(), float)
         unmoved = {b"translation": 0, b"rotation": values * (np.arange(len(values)) < 3)}
@@ -46,7 +47,7 @@ def _refuse_transforms(text: bytes) -> None:
 
 
 def _fans(indices: np.ndarray) -> np.ndarray:
-    """Polygons, each ended by -1 -> triangles."""
+    """Return the triangles of polygons whose indices each end with -1."""
     places = np.arange(len(indices))
     starts = np.maximum.accumulate(np.where(indices < 0, places + 1, 0))
     lasts = places[places >= starts + 2]
