@@ -193,7 +193,9 @@ class Tracker:
         for track in followed:
             face = track.latest
             if self._settings.refine and now.sensors.depth and not face.is_shaped_by_image:
-                face = track.shape_filter.apply(face, now.sensors.depth)
+                face = track.skull.apply(face, now.sensors.depth)
+                if track.skull.is_new_person:
+                    track.reported = track.head_fit = None
             if self._settings.smooth and track.reported is not None:
                 face = smooth(track.reported, face, now.elapsed_s)
             track.reported = face

@@ -14,7 +14,7 @@ from depthmark.engine.core.types import CameraImage, DepthImage
 from depthmark.engine.core.view import CAMERA_DOWN, look_at
 from depthmark.engine.head_fit.fitter import HeadFit
 from depthmark.engine.postprocess.make_face import make_face
-from depthmark.engine.postprocess.shape_filter import ShapeFilter
+from depthmark.engine.postprocess.skull import SkullTracker
 from depthmark.engine.postprocess.smoothing import smooth
 from depthmark.engine.tracking.estimator import FaceEstimator
 from depthmark.engine.tracking.fusion import fuse, place_in_depth
@@ -49,7 +49,7 @@ def warm_up(estimator: FaceEstimator) -> Task[None]:
             wall.readings.flags.writeable = writeable
             estimator.depth.detect(wall)
             face = yield from estimator.depth.measure(wall, view, ONE_PASS)
-            ShapeFilter(1.0).apply(face, wall)
+            SkullTracker().apply(face, wall)
             HeadFit(None).update(face, wall)
         faces.append((yield from estimator.depth.average_augmented(wall, face)))
     if "color" in estimator.routes:

@@ -1,70 +1,65 @@
-"""Writes the matrices by which `engine.likeness` tells a face's movement from the network's errors.
+"""Writes the table of how expressions move the upper face, for `engine.postprocess.surface_icp`.
 
 python -m depthmark.training.movement ICT-FaceKit depthmark/models/weights/movement.npy
+
+The table comes from the head model alone, so it need not be written again after training.
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
-from numpy.random import Generator, default_rng
 
-from depthmark.engine.tracker import Tracker
-from depthmark.frame import Frame
-from depthmark.geometry import square_pinhole
-from depthmark.models.spec import NUM_LANDMARKS
-from depthmark.synthetic import scene
+from depthmark.engine.postprocess.surface_icp import (
+    CAMERA_MM,
+    CELLS_PER_TANGENT,
+    COLUMNS,
+    MODES,
+    ROWS,
+    TOP_TANGENT,
+)
+from depthmark.geometry import project, square_pinhole
+from depthmark.models.spec import EXPRESSIONS
 from depthmark.synthetic.canvas import Canvas
-from depthmark.synthetic.person import PersonRenderer, load_people
-from depthmark.synthetic.sensor_noise import random_sensor, simulate_depth
+from depthmark.synthetic.head_model import HeadModel, load_head_model
 
-_MODES = 40
-_VIVIDNESS = 2.0  # on the expressions' variance: a little noise is better than a damped movement
-_CORNERS, _DROOP_MM = ((48, 60), (54, 64)), 4.0  # each may also sink by itself
-_VIEWS_OF_EACH, _EXPRESSIONS_EACH = 6, 20
-_FRAME_MM, _LOST_MM = 340, 5.0
-_MIN_ERROR_MM = 0.7  # of each point by itself: else the filter would magnify an image's noise
-
-
-def _errors_mm(people: PersonRenderer, tracker: Tracker, rng: Generator) -> list[np.ndarray]:
-    """In the head's frame, of one person from several sides, less the error that all share."""
-    sensor, who = random_sensor(rng), rng.integers(2**31)
-    centre_mm, errors_mm = np.array([0, 0, scene.log_uniform(rng, 330, 1200)]), []
-    side_px = round(_FRAME_MM * sensor.focal_px / centre_mm[2])
-    K = square_pinhole(sensor.focal_px, side_px / 2, side_px / 2)
-    first = scene.training_placement(rng, centre_mm, 1.0)
-    for _ in range(_VIEWS_OF_EACH):
-        canvas, turned = Canvas(K, side_px, side_px), scene.random_placement(rng, centre_mm, 1.0)
-        truth = people.draw(canvas, default_rng(who), replace(first, rotation=turned.rotation))
-        frame = Frame(depth=simulate_depth(canvas, sensor, rng), depth_scale=0.001, K=K)
-        tracker.reset()
-        for face in tracker.process(frame).faces:
-            errors_mm.append(((face.points_mm - truth.points_mm) @ truth.rotation).ravel())
-    kept_mm = [each for each in errors_mm if each.std() < _LOST_MM]
-    return [each - np.mean(kept_mm, axis=0) for each in kept_mm]
+_FINER = 4  # Each cell is the mean of this many pixels each way.
+_NEAREST_MM = 20.0
+# The lids and the folds above them move in too many ways to be fitted. They get this deviation,
+# within an ellipse of these radii in cells, whose centre is a little above the eye's.
+_EYE_SIGMA_MM, _EYE_RADII, _ABOVE_EYE = 50.0, (5.5, 4.0), (0.0, 1.0)
+_K = square_pinhole(CELLS_PER_TANGENT, (COLUMNS - 1) / 2, -TOP_TANGENT * CELLS_PER_TANGENT)
 
 
-def movement_filter(people: PersonRenderer, count: int) -> np.ndarray:
-    """(2, modes, 204): what reads each mode from a departure, and how that mode moves the points.
+def _from_inside(model: HeadModel, vertices_mm: np.ndarray) -> np.ndarray:
+    """Return vertices in the frame of the camera inside the skull."""
+    origin_mm = model.neutral[[36, 45]].mean(axis=0) + (0, *CAMERA_MM)
+    return ((vertices_mm - origin_mm) * (1, 1, -1)).astype(np.float32)
 
-    Together they are the Wiener filter for expressions among errors, from `count` people.
-    """
-    rng, tracker = default_rng(0), Tracker("depth", max_faces=1)
-    errors_mm = [each for _ in range(count) for each in _errors_mm(people, tracker, rng)]
-    noise = np.cov(errors_mm, rowvar=False) + _MIN_ERROR_MM**2 * np.eye(3 * NUM_LANDMARKS)
-    moves_mm = [
-        people.movement_mm(scene.training_placement(rng, np.ones(3), 1.0))[:NUM_LANDMARKS].ravel()
-        for _ in range(count * _EXPRESSIONS_EACH)
-    ]
-    droops_mm = np.zeros((len(_CORNERS), NUM_LANDMARKS, 3))
-    droops_mm[[[0], [1]], _CORNERS, 1] = _DROOP_MM
-    droops = sum(np.outer(droop_mm, droop_mm) for droop_mm in droops_mm)
-    signal = _VIVIDNESS * np.cov(moves_mm, rowvar=False) + droops
-    variances, modes = np.linalg.eigh(signal)
-    modes = modes[:, -_MODES:] * np.sqrt(variances[-_MODES:])
-    return np.array([np.linalg.solve(modes @ modes.T + noise, modes).T, modes.T], np.float32)
+
+def _mode_map(model: HeadModel, mode: str) -> np.ndarray:
+    """Return (ROWS, COLUMNS, 3): how far the skin in each cell moves at a weight of 1."""
+    shapes = [n for n, name in enumerate(EXPRESSIONS) if name.startswith(mode)]
+    moves_mm = model.expression[shapes].sum(axis=0).reshape(-1, 3)
+    vertices_mm = _from_inside(model, model.neutral + moves_mm / 2)
+    is_drawn = model.is_skin & (vertices_mm[:, 2] > _NEAREST_MM)
+    triangles = model.triangles[is_drawn[model.triangles].all(axis=1)]
+    fine_K = square_pinhole(_FINER, (_FINER - 1) / 2, (_FINER - 1) / 2) @ _K
+    canvas = Canvas(fine_K, COLUMNS * _FINER, ROWS * _FINER, paints=3)
+    both_sides = np.r_[triangles, triangles[:, ::-1]]
+    canvas.mesh(np.eye(4), vertices_mm, both_sides, np.ones(1, np.uint8), moves_mm)
+    return cv2.resize(canvas.paint, (COLUMNS, ROWS), interpolation=cv2.INTER_AREA)
+
+
+def movement_table(model: HeadModel) -> np.ndarray:
+    """Return a row for each cell: each mode's move in mm, and the deviation of any other move."""
+    eyes = project(_from_inside(model, model.neutral[36:48]), _K).reshape(2, 6, 2).mean(axis=1)
+    cells = np.indices((ROWS, COLUMNS))[::-1].transpose(1, 2, 0)
+    squares = (((cells[:, :, None] - eyes + _ABOVE_EYE) / _EYE_RADII) ** 2).sum(axis=3).min(axis=2)
+    maps = [*(_mode_map(model, mode) for mode in MODES), _EYE_SIGMA_MM * np.exp(-(squares**2))]
+    return np.dstack(maps).reshape(ROWS * COLUMNS, -1).round(3).astype(np.float32)
 
 
 if __name__ == "__main__":
-    np.save(sys.argv[2], movement_filter(load_people(Path(sys.argv[1])), 400))
+    np.save(sys.argv[2], movement_table(load_head_model(Path(sys.argv[1]))))

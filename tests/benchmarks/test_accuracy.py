@@ -10,10 +10,8 @@ from depthmark.benchmarks.accuracy.real.clips import score_orbit
 from depthmark.benchmarks.accuracy.rendered import stills, takes
 from depthmark.benchmarks.accuracy.rendered.subjects import SyntheticSubject
 from depthmark.geometry import rigid_transform, rotation_from_angles, square_pinhole
-from depthmark.models.spec import EXPRESSIONS, MOVEMENT_FILE
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.synthetic.person import PersonRenderer
-from depthmark.training.movement import _errors_mm, movement_filter
 
 
 def figures(done):
@@ -165,14 +163,3 @@ def test_a_missing_data_set_gets_one_line(tmp_path):
         ("300w", "testset"),
     ]:
         assert_one_line_error(run("evaluate", name, tmp_path), tmp_path, words)
-
-
-def test_the_movement_filter_passes_an_open_mouth_and_damps_errors():
-    people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
-    opening_mm = people.model.expression[EXPRESSIONS.index("jawOpen")].reshape(-1, 3)[:68].ravel()
-    tracker, rng = Tracker("depth"), np.random.default_rng(1)
-    errors_mm = np.concatenate([_errors_mm(people, tracker, rng) for _ in range(5)])
-    for reads, moves in (np.load(MOVEMENT_FILE), movement_filter(people, 40)):
-        left_mm = opening_mm - (reads @ opening_mm) @ moves
-        assert np.linalg.norm(left_mm) < 0.1 * np.linalg.norm(opening_mm)
-        assert np.linalg.norm(errors_mm @ reads.T @ moves) < 0.8 * np.linalg.norm(errors_mm)

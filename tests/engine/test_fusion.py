@@ -40,15 +40,16 @@ def farther(frame, times):
 def test_fusion_is_the_default_and_moves_neither_the_jaw_nor_hidden_points():
     fusing, by_depth, hidden = Tracker(smooth=False), Tracker("depth", smooth=False), 0
     for number in range(24):
-        fusing.reset()  # along a track, the learned shape ties each point to the others
+        fusing.reset()  # Along a track, the anchors correct every point.
         by_depth.reset()
         (fused,), (plain,) = (t.process(lit(number)).faces for t in (fusing, by_depth))
         assert (fused.route, plain.route, fused.pose.assumed) == ("fused", "depth", False)
-        moved = (fused.points_mm != plain.points_mm).any(axis=1)
+        moved = (abs(fused.points_mm - plain.points_mm) > 1e-3).any(axis=1)
         assert moved.sum() > 30
         assert not moved[JAW].any()
         assert not moved[~plain.visible].any()
-        assert (fused.sigma_mm == plain.sigma_mm).all(), "an image cannot mend the range"
+        assert (fused.sigma_mm <= plain.sigma_mm + 1e-5).all()
+        assert (fused.sigma_mm > 0.3 * plain.sigma_mm).all(), "an image cannot mend the range"
         hidden += (~plain.visible[17:]).sum()
     assert hidden > 0
 

@@ -6,13 +6,12 @@ import numpy as np
 
 from depthmark.engine.core.camera_model import IDENTITY, CameraModel
 from depthmark.engine.core.view import CropView, dot, look_at
-from depthmark.models.spec import NUM_LANDMARKS
 from depthmark.utils.compiled import compiled
 
 # A "color_scaled" face has its shape from an image and its distance from depth. A "color" face has
 # only an assumed distance.
 Modality = Literal["depth", "fused", "color_scaled", "color"]
-_NO_MOVES = np.zeros((NUM_LANDMARKS, 3))
+_NO_EYES = np.full((2, 3), np.nan), np.full((2, 3), np.nan)
 
 
 class DepthImage(NamedTuple):
@@ -86,7 +85,13 @@ class Measurement(NamedTuple):
     lids_measured: tuple[bool, bool] = (True, True)
     iris_mm: np.ndarray | None = None
     gaze_by_eye: np.ndarray | None = None
-    bias_mm: np.ndarray = _NO_MOVES
+
+    @property
+    def eyes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The irises and the gaze directions, with NaN in place of None, for compiled code."""
+        if self.iris_mm is None or self.gaze_by_eye is None:
+            return _NO_EYES
+        return self.iris_mm, self.gaze_by_eye
 
     @property
     def total_sigma_mm(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from depthmark.engine.core.types import DepthImage
 from depthmark.engine.core.view import CropView
 from depthmark.engine.depth.crop import fill_crop
 from depthmark.engine.depth.detector import Detection, detect_faces
+from depthmark.engine.depth.uncertainty import BIAS_SIGMA_MM
 from depthmark.models.spec import CROP_PITCH_MM, CROP_PX
 from depthmark.utils.compiled import compiled
 
@@ -18,7 +19,7 @@ _COVERED_BY_MM = 12.0
 
 class DepthRoute(Route[DepthImage]):
     modality = "depth"
-    lids_measured = (False, False)
+    bias_sigma_mm, lids_measured = BIAS_SIGMA_MM, (False, False)
     start_limits, keep_limits = (0.999, 4.5), (0.5, 7.0)
 
     def __init__(self, load: Callable[[str], Network], refine: bool) -> None:

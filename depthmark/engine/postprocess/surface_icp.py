@@ -1,31 +1,38 @@
-"""One person's forehead, nose and cheekbones, learned from depth, and each frame's fit to them.
+"""One person's upper face as a surface that is learned from depth, and each frame's fit to it.
 
-The relief is a depth image, taken by a camera inside the skull that looks out through the face.
-Lengths are in the head's frame, on a head of average size.
+The surface is a depth image, taken by a camera inside the skull that looks out through the face.
+Its lengths are in the skull's frame, on a head of average size. The fit is point-to-plane ICP.
+
+A raised brow or a smile moves much of that surface, and a rigid fit would follow it. So the fit
+also solves for the weights of a few expressions, and only what is left moves the pose.
 """
 
 import numpy as np
 
-from depthmark.engine.core.view import dot
+from depthmark.engine.core.view import dot, pose_from_axes
 from depthmark.utils.compiled import compiled
 
-_EYE_MM = (-5.0, 75.0)  # that camera's y and z
-_CELLS_PER_TANGENT, _ROWS, _COLUMNS = 22.0, 28, 48
-_TOP_TANGENT = -0.85  # the bottom is above the lips, which move
+CAMERA_MM = (-5.0, 75.0)  # The y and z of the camera inside the skull.
+CELLS_PER_TANGENT, ROWS, COLUMNS = 22.0, 28, 48
+TOP_TANGENT = -0.85  # The bottom row is above the lips.
+# Each mode is the sum of the blendshapes whose names start so.
+MODES = (
+    "browInnerUp", "browOuterUpLeft", "browOuterUpRight", "browDown", "mouthSmileLeft",
+    "mouthSmileRight",
+)  # fmt: skip
+_MODES, _UNKNOWNS = len(MODES), 6 + len(MODES)
 _NEAREST_MM, _FARTHEST_MM = 35.0, 135.0
-# The readings that are taken: a lattice across the line of sight, around a point of the face.
-_PITCH_MM, _ACROSS, _DOWN, _MIDDLE_MM = 4.5, 33, 25, (0.0, -10.0, -10.0)
+# Readings are taken on a lattice across the line of sight, around this point of the face.
+_PITCH_MM, _ACROSS, _DOWN, _MIDDLE_MM = 4.0, 35, 30, (0.0, -22.0, -10.0)
 _ROUNDS = 2
-_MIN_WEIGHT, _MAX_WEIGHT = 0.05, 100.0
-_STRAY_MM = 8.0  # a reading so far off is of a hand or of hair
+_MIN_WEIGHT, _KNOWN_WEIGHT, _MAX_WEIGHT = 0.05, 30.0, 100.0  # These count a cell's readings.
+_STRAY_MM = 8.0  # A reading that is so far off the surface is of a hand or of hair.
 _MIN_READINGS = 60
-_READINGS_PER_ERROR = 6.0  # neighbours share their noise
-_PRIOR_RADIANS, _PRIOR_MM = 0.022, 1.2  # how well the network knows the pose
-
-
-def new_surface_model() -> np.ndarray:
-    """(rows, columns, 2): the distance, and the weight of the readings behind it."""
-    return np.zeros((_ROWS, _COLUMNS, 2))
+_READINGS_PER_ERROR = 4.0  # Neighbouring readings share their noise.
+_MIN_SCATTER_MM = 0.2
+# How well the network knows the pose, for each mm of its median sigma.
+_PRIOR_RADIANS, _PRIOR_MM = 0.022, 1.2
+_MAX_MODE_WEIGHT = 3.0
 
 
 @compiled(error_model="numpy")
@@ -37,19 +44,19 @@ def readings(
     across: np.ndarray,
     head_scale: float,
 ) -> np.ndarray:
-    """(N, 3) on and around the upper face. The rows of `across` are right and down in the view."""
+    """Return (N, 3) points of the depth frame on and around the upper face, in the camera's frame.
+
+    The first two rows of `across` are right and down, as the camera sees the face.
+    """
     found, count = np.empty((_ACROSS * _DOWN, 3)), 0
     middle, place = np.empty(3), np.empty(3)
     for i in range(3):
-        middle[i] = (
-            pose[i, 3] + (pose[i, 1] * _MIDDLE_MM[1] + pose[i, 2] * _MIDDLE_MM[2]) * head_scale
-        )
+        offset_mm = pose[i, 1] * _MIDDLE_MM[1] + pose[i, 2] * _MIDDLE_MM[2]
+        middle[i] = pose[i, 3] + offset_mm * head_scale
     for row in range(_DOWN):
         for column in range(_ACROSS):
-            u, v = (
-                (column - _ACROSS // 2) * _PITCH_MM * head_scale,
-                (row - _DOWN // 2) * _PITCH_MM * head_scale,
-            )
+            u = (column - _ACROSS // 2) * _PITCH_MM * head_scale
+            v = (row - _DOWN // 2) * _PITCH_MM * head_scale
             for i in range(3):
                 place[i] = middle[i] + u * across[0, i] + v * across[1, i]
             x = np.rint(place[0] / place[2] * K[0, 0] + K[0, 2])
@@ -57,126 +64,235 @@ def readings(
             if not (0 <= x < depth.shape[1] and 0 <= y < depth.shape[0]):
                 continue
             z_mm = depth[np.uint32(y), np.uint32(x)] * mm_per_unit
-            if abs(z_mm - middle[2]) < _FARTHEST_MM:
-                place[0] = (x - K[0, 2]) / K[0, 0] * z_mm - pose[0, 3]
-                place[1] = (y - K[1, 2]) / K[1, 1] * z_mm - pose[1, 3]
-                place[2] = z_mm - pose[2, 3]
-                for i in range(3):
-                    found[count, i] = dot(pose[:, i], place) / head_scale
+            if z_mm > 0 and abs(z_mm - middle[2]) < _FARTHEST_MM:
+                found[count, 0] = (x - K[0, 2]) / K[0, 0] * z_mm
+                found[count, 1] = (y - K[1, 2]) / K[1, 1] * z_mm
+                found[count, 2] = z_mm
                 count += 1
     return found[:count]
 
 
-@compiled(error_model="numpy", inline="always")
-def apply_pose_delta(point: np.ndarray, pose_delta: np.ndarray) -> tuple[float, float, float]:
-    """A nudge is a small turn about x, y and z in radians, and a shift."""
-    return (
-        point[0] + pose_delta[1] * point[2] - pose_delta[2] * point[1] + pose_delta[3],
-        point[1] + pose_delta[2] * point[0] - pose_delta[0] * point[2] + pose_delta[4],
-        point[2] + pose_delta[0] * point[1] - pose_delta[1] * point[0] + pose_delta[5],
-    )
+@compiled
+def moved_pose(pose: np.ndarray, step: np.ndarray, share: float) -> np.ndarray:
+    """Return a (4, 4) pose, moved by a share of a small step.
+
+    A step is a rotation about the pose's own x, y and z in radians, and a shift along them in mm.
+    """
+    right, down, origin_mm = np.empty(3), np.empty(3), np.empty(3)
+    for i in range(3):
+        right[i] = pose[i, 0] + share * (step[2] * pose[i, 1] - step[1] * pose[i, 2])
+        down[i] = pose[i, 1] + share * (step[0] * pose[i, 2] - step[2] * pose[i, 0])
+        origin_mm[i] = pose[i, 3] + share * dot(pose[i], step[3:])
+    return pose_from_axes(right, down, origin_mm)
+
+
+@compiled
+def step_between(pose: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return the (6,) step with which `moved_pose` takes a pose to a nearby one."""
+    step = np.empty(6)
+    for i in range(3):
+        j, k = (i + 1) % 3, (i + 2) % 3
+        step[i] = (dot(pose[:, k], other[:, j]) - dot(pose[:, j], other[:, k])) / 2
+        step[3 + i] = dot(pose[:, i], other[:, 3]) - dot(pose[:, i], pose[:, 3])
+    return step
 
 
 @compiled(error_model="numpy", inline="always")
-def _place(x: float, y: float, z: float) -> tuple[bool, float, float, float]:
-    """Whether the relief covers a point, and its distance, row and column."""
-    distance = _EYE_MM[1] - z
-    row = ((y - _EYE_MM[0]) / distance - _TOP_TANGENT) * _CELLS_PER_TANGENT
-    column = x / distance * _CELLS_PER_TANGENT + (_COLUMNS - 1) / 2
-    is_covered = 0 <= row < _ROWS - 1 and 0 <= column < _COLUMNS - 1
-    return is_covered and _NEAREST_MM < distance < _FARTHEST_MM, distance, row, column
+def _project(x: float, y: float, z: float) -> tuple[bool, float, float]:
+    """Return whether the surface covers a point, and the point's row and column."""
+    distance = CAMERA_MM[1] - z
+    row = ((y - CAMERA_MM[0]) / distance - TOP_TANGENT) * CELLS_PER_TANGENT
+    column = x / distance * CELLS_PER_TANGENT + (COLUMNS - 1) / 2
+    is_covered = 0 <= row < ROWS - 1 and 0 <= column < COLUMNS - 1
+    return is_covered and _NEAREST_MM < distance < _FARTHEST_MM, row, column
+
+
+@compiled(error_model="numpy", fastmath={"contract", "arcp"})
+def _at_rest(
+    readings_mm: np.ndarray,
+    pose: np.ndarray,
+    head_scale: float,
+    mode_weights: np.ndarray,
+    movement: np.ndarray,
+) -> np.ndarray:
+    """Take readings into the skull's frame, and undo the expression.
+
+    Return (N, 6) for those that the surface covers: their x, y and z, their row and column, and
+    the row of `movement` that was used.
+    """
+    rows, count = np.empty((len(readings_mm), 6)), 0
+    for n in range(len(readings_mm)):
+        a = (readings_mm[n, 0] - pose[0, 3]) / head_scale
+        b = (readings_mm[n, 1] - pose[1, 3]) / head_scale
+        c = (readings_mm[n, 2] - pose[2, 3]) / head_scale
+        x = a * pose[0, 0] + b * pose[1, 0] + c * pose[2, 0]
+        y = a * pose[0, 1] + b * pose[1, 1] + c * pose[2, 1]
+        z = a * pose[0, 2] + b * pose[1, 2] + c * pose[2, 2]
+        is_covered, row, column = _project(x, y, z)
+        if not is_covered:
+            continue
+        cell = int(row + 0.5) * COLUMNS + int(column + 0.5)
+        for mode in range(_MODES):
+            x -= mode_weights[mode] * movement[cell, 3 * mode]
+            y -= mode_weights[mode] * movement[cell, 3 * mode + 1]
+            z -= mode_weights[mode] * movement[cell, 3 * mode + 2]
+        is_covered, row, column = _project(x, y, z)
+        rows[count, 0], rows[count, 1], rows[count, 2] = x, y, z
+        rows[count, 3], rows[count, 4], rows[count, 5] = row, column, cell
+        count += is_covered
+    return rows[:count]
 
 
 @compiled(error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
 def fit(
-    surface_model: np.ndarray, points: np.ndarray, usual: np.ndarray, median_sigma_mm: float
-) -> np.ndarray:
-    """The nudge that lays the points on the relief. Where that tells little, it stays `usual`."""
-    pose_delta, terms = usual.copy(), np.empty((8, len(points)), np.float32)
+    surface: np.ndarray,
+    readings_mm: np.ndarray,
+    pose: np.ndarray,
+    head_scale: float,
+    mode_weights: np.ndarray,
+    movement: np.ndarray,
+    prior: np.ndarray,
+    median_sigma_mm: float,
+) -> tuple[np.ndarray, float]:
+    """Lay the readings on the surface, by robust point-to-plane ICP with a prior on the pose.
+
+    Args:
+        surface: (ROWS, COLUMNS, 2): each cell's distance, and the weight of the readings behind it.
+        readings_mm: The result of `readings`.
+        pose: The skull's (4, 4) pose to start from.
+        head_scale: The head's size, where the average is 1.
+        mode_weights: The weights of `MODES` to start from. They are updated in place.
+        movement: For each cell, each mode's (x, y, z) move, and last the deviation of any other.
+        prior: The skull's pose as the network has it.
+        median_sigma_mm: How uncertain the network is.
+
+    Returns:
+        The pose, and the readings' mean distance from the surface. If too few readings are on the
+        surface, these are `prior` and 0.
+    """
+    terms, scatter_mm = np.empty((_UNKNOWNS + 3, len(readings_mm)), np.float32), 0.0
+    system = np.empty((_UNKNOWNS, _UNKNOWNS + 1))
     for _ in range(_ROUNDS):
-        count = _linearise(terms, surface_model, points, pose_delta)
+        resting = _at_rest(readings_mm, pose, head_scale, mode_weights, movement)
+        count = _linearise(terms, surface, resting, head_scale, movement)
         if count < _MIN_READINGS:
-            break
-        gaps, weights = terms[6, :count], terms[7, :count]
-        scatter_mm = 0.2 + np.abs(gaps).mean()
-        for n, gap in enumerate(gaps):
-            weights[n] /= _READINGS_PER_ERROR * (scatter_mm**2 + gap**2)
-        system = np.zeros((6, 7))
-        for i in range(6):
-            for j in range(i, 7):
+            return prior, 0.0
+        gaps, weights, variances = terms[_UNKNOWNS], terms[_UNKNOWNS + 1], terms[_UNKNOWNS + 2]
+        total_mm = total_weight = 0.0
+        for n in range(count):
+            total_mm += weights[n] / (1 + variances[n]) * abs(gaps[n])
+            total_weight += weights[n] / (1 + variances[n])
+        scatter_mm = _MIN_SCATTER_MM + total_mm / total_weight
+        for n in range(count):
+            weights[n] /= _READINGS_PER_ERROR * (scatter_mm**2 + gaps[n] ** 2 + variances[n])
+        to_prior = step_between(pose, prior)
+        for i in range(_UNKNOWNS):
+            for j in range(i, _UNKNOWNS + 1):
                 total, first, second = np.float32(0), terms[i], terms[j]
                 for n in range(count):
                     total += weights[n] * first[n] * second[n]
                 system[i, j] = total
-            system[i, :i] = system[:i, i]
-            prior = 1 / ((_PRIOR_RADIANS if i < 3 else _PRIOR_MM) * median_sigma_mm) ** 2
-            system[i, i] += prior
-            system[i, 6] += prior * (usual[i] - pose_delta[i])
-        pose_delta += _solve(system)
-    return pose_delta
+            for j in range(i):
+                system[i, j] = system[j, i]
+            deviation = (_PRIOR_RADIANS if i < 3 else _PRIOR_MM) * median_sigma_mm
+            precision = 1 / (deviation if i < 6 else _MAX_MODE_WEIGHT) ** 2
+            system[i, i] += precision
+            system[i, _UNKNOWNS] += precision * (to_prior[i] if i < 6 else -mode_weights[i - 6])
+        step = _solve(system)
+        pose = moved_pose(pose, step, 1.0)
+        for mode in range(_MODES):
+            weight = mode_weights[mode] + step[6 + mode]
+            mode_weights[mode] = min(max(weight, -_MAX_MODE_WEIGHT), _MAX_MODE_WEIGHT)
+    return pose, scatter_mm
 
 
 @compiled(error_model="numpy", fastmath={"contract", "arcp"})
 def _linearise(
-    terms: np.ndarray, surface_model: np.ndarray, points: np.ndarray, pose_delta: np.ndarray
+    terms: np.ndarray,
+    surface: np.ndarray,
+    resting: np.ndarray,
+    head_scale: float,
+    movement: np.ndarray,
 ) -> int:
-    """For each usable point: how its gap to the surface follows a nudge, that gap, and a weight."""
+    """Fill one column of `terms` for each reading that is on the surface, and return their number.
+
+    A column holds how fast each unknown closes the reading's gap to the surface, then that gap,
+    the weight of the surface there, and the variance of any movement that the modes leave out.
+    """
     count = 0
-    for n in range(len(points)):
-        x, y, z = apply_pose_delta(points[n], pose_delta)
-        is_covered, distance, row, column = _place(x, y, z)
-        if not is_covered:
-            continue
-        top, left = int(row), int(column)
+    for n in range(len(resting)):
+        x, y, z = resting[n, 0], resting[n, 1], resting[n, 2]
+        row, column, cell = resting[n, 3], resting[n, 4], int(resting[n, 5])
+        top, left, distance = int(row), int(column), CAMERA_MM[1] - z
         weight = min(
-            min(surface_model[top, left, 1], surface_model[top, left + 1, 1]),
-            min(surface_model[top + 1, left, 1], surface_model[top + 1, left + 1, 1]),
+            min(surface[top, left, 1], surface[top, left + 1, 1]),
+            min(surface[top + 1, left, 1], surface[top + 1, left + 1, 1]),
         )
-        a, b = surface_model[top, left, 0], surface_model[top, left + 1, 0]
-        c, d = surface_model[top + 1, left, 0], surface_model[top + 1, left + 1, 0]
+        a, b = surface[top, left, 0], surface[top, left + 1, 0]
+        c, d = surface[top + 1, left, 0], surface[top + 1, left + 1, 0]
         upper, lower = a + (column - left) * (b - a), c + (column - left) * (d - c)
-        cells_per_mm = _CELLS_PER_TANGENT / distance
-        nx, ny = (
-            (b - a + (row - top) * (d - c - b + a)) * cells_per_mm,
-            (lower - upper) * cells_per_mm,
-        )
-        nz = 1 + (nx * x + ny * (y - _EYE_MM[0])) / distance
+        cells_per_mm = CELLS_PER_TANGENT / distance
+        nx = (b - a + (row - top) * (d - c - b + a)) * cells_per_mm
+        ny = (lower - upper) * cells_per_mm
+        nz = 1 + (nx * x + ny * (y - CAMERA_MM[0])) / distance
         unit = 1 / np.sqrt(nx * nx + ny * ny + nz * nz)
-        gap = distance - upper - (row - top) * (lower - upper)
+        gap = upper + (row - top) * (lower - upper) - distance
         if weight > _MIN_WEIGHT and abs(gap) < _STRAY_MM:
             nx, ny, nz = nx * unit, ny * unit, nz * unit
-            terms[0, count], terms[3, count] = y * nz - z * ny, nx
-            terms[1, count], terms[4, count] = z * nx - x * nz, ny
-            terms[2, count], terms[5, count] = x * ny - y * nx, nz
-            terms[6, count], terms[7, count] = gap * unit, weight / (weight + 1)
+            terms[0, count], terms[3, count] = y * nz - z * ny, nx / head_scale
+            terms[1, count], terms[4, count] = z * nx - x * nz, ny / head_scale
+            terms[2, count], terms[5, count] = x * ny - y * nx, nz / head_scale
+            for mode in range(_MODES):
+                along = nx * movement[cell, 3 * mode] + ny * movement[cell, 3 * mode + 1]
+                terms[6 + mode, count] = along + nz * movement[cell, 3 * mode + 2]
+            terms[_UNKNOWNS, count], terms[_UNKNOWNS + 1, count] = gap * unit, weight / (weight + 1)
+            terms[_UNKNOWNS + 2, count] = movement[cell, 3 * _MODES] ** 2
             count += 1
     return count
 
 
 @compiled(error_model="numpy")
 def _solve(system: np.ndarray) -> np.ndarray:
-    """Of a positive definite matrix and its last column. Numba's own solver would need SciPy."""
-    for i in range(len(system)):
-        for j in range(len(system)):
+    """Solve a positive definite system whose last column is its right side, by Gauss-Jordan.
+
+    numba's own solver would need SciPy.
+    """
+    size, solution = len(system), np.empty(len(system))
+    for i in range(size):
+        for j in range(size):
             share = system[j, i] / system[i, i] * (j != i)
-            for k in range(i, len(system) + 1):
+            for k in range(i, size + 1):
                 system[j, k] -= share * system[i, k]
-    return system[:, -1] / np.diag(system)
+    for i in range(size):
+        solution[i] = system[i, size] / system[i, i]
+    return solution
 
 
 @compiled(error_model="numpy", fastmath={"contract", "arcp"})
-def learn(surface_model: np.ndarray, points: np.ndarray, pose_delta: np.ndarray) -> None:
-    for n in range(len(points)):
-        x, y, z = apply_pose_delta(points[n], pose_delta)
-        is_covered, distance, row, column = _place(x, y, z)
-        if not is_covered:
-            continue
+def learn(
+    surface: np.ndarray,
+    readings_mm: np.ndarray,
+    pose: np.ndarray,
+    head_scale: float,
+    mode_weights: np.ndarray,
+    movement: np.ndarray,
+    is_new_view: bool,
+) -> None:
+    """Average the readings into the surface, in place. The arguments are those of `fit`.
+
+    A cell that is well known changes only when the head is seen from a new side. Otherwise a held
+    expression would slowly become the surface, and take the pose with it.
+    """
+    resting = _at_rest(readings_mm, pose, head_scale, mode_weights, movement)
+    for n in range(len(resting)):
+        distance, row, column = CAMERA_MM[1] - resting[n, 2], resting[n, 3], resting[n, 4]
         for at_row in (int(row), int(row) + 1):
             for at_column in (int(column), int(column) + 1):
-                cell = surface_model[at_row, at_column]
+                known, weight = surface[at_row, at_column, 0], surface[at_row, at_column, 1]
                 share = (1 - abs(row - at_row)) * (1 - abs(column - at_column))
-                if cell[1] > _MIN_WEIGHT and abs(distance - cell[0]) > 2 * _STRAY_MM:
-                    cell[1] *= 1 - 0.2 * share  # one of the two was of a hand
-                else:
-                    cell[1] = min(cell[1] + share, _MAX_WEIGHT)
-                    cell[0] += (distance - cell[0]) * share / (cell[1] + 1e-9)
+                if weight > _MIN_WEIGHT and abs(distance - known) > 2 * _STRAY_MM:
+                    weight *= 1 - 0.2 * share  # One of the two was of a hand.
+                elif is_new_view or weight < _KNOWN_WEIGHT:
+                    weight = min(weight + share, _MAX_WEIGHT)
+                    known += (distance - known) * share / (weight + 1e-9)
+                surface[at_row, at_column, 0], surface[at_row, at_column, 1] = known, weight

@@ -1,13 +1,13 @@
 """One face over time: where it is heading, and whether a measurement can be of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from depthmark.engine.core.types import Measurement
 from depthmark.engine.head_fit.fitter import HeadFit
-from depthmark.engine.postprocess.shape_filter import ShapeFilter
+from depthmark.engine.postprocess.skull import SkullTracker
 from depthmark.engine.tracking.occupancy import SAME_FACE_MM, is_metric, offset_mm
 
 # A track survives this many doubtful frames in a row for each confident frame that it has had, up
@@ -34,7 +34,7 @@ class Track:
     id: int  # It is below 0 until the frame that found the face is reported.
     latest: Measurement
     last_confident: Measurement  # The last one that was not much more doubtful than the one before.
-    shape_filter: ShapeFilter
+    skull: SkullTracker = field(default_factory=SkullTracker)
     reported: Measurement | None = None  # The last frame's, after smoothing.
     head_fit: HeadFit | None = None  # The tracker starts it when it first reports the face.
     velocity_mm_s: np.ndarray | float = 0.0

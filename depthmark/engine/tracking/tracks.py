@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from depthmark.engine.core.batching import Task, gather
 from depthmark.engine.core.types import Measurement, SensorData
-from depthmark.engine.postprocess.shape_filter import ShapeFilter
 from depthmark.engine.tracking.estimator import FaceEstimator, Search
 from depthmark.engine.tracking.occupancy import is_metric, is_unoccupied
 from depthmark.engine.tracking.rejections import RejectionCache
@@ -56,7 +55,7 @@ class TrackManager:
 
     def add(self, face: Measurement) -> None:
         """Start a track for the face. One that was lost a moment ago gets its id back."""
-        track = Track(-1, face, face, ShapeFilter(face.next_view.head_scale))
+        track = Track(-1, face, face)
         costs = [lost.reacquisition_cost(face) for lost in self._lost]
         if min(costs, default=math.inf) < math.inf:
             returned = self._lost.pop(costs.index(min(costs)))
