@@ -17,7 +17,8 @@ from depthmark.engine.postprocess.make_face import make_face
 from depthmark.engine.postprocess.skull import SkullTracker
 from depthmark.engine.postprocess.smoothing import smooth
 from depthmark.engine.tracking.estimator import FaceEstimator
-from depthmark.engine.tracking.fusion import fuse, place_in_depth
+from depthmark.engine.tracking.fusion import fuse
+from depthmark.engine.tracking.image_scaling import place_in_depth
 from depthmark.geometry import square_pinhole
 
 _USUAL_SIZE = (480, 848)  # so that the detector has its memory too

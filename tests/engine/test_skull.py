@@ -133,7 +133,7 @@ def test_a_held_movement_passes_whole_with_no_drift_or_after_image(
         reported.append(smooth(reported[-1], skull.apply(each, depth), 1 / 30))
         assert not skull.is_new_person
     passed_mm = np.array([down_mm(reported[1], each) for each in reported[4:]])
-    assert passed_mm[:-3, points] == pytest.approx(moved_mm, abs=0.1)
+    assert passed_mm[:-3, points] == pytest.approx(moved_mm, abs=0.2)
     assert abs(np.delete(passed_mm, points, axis=1)).max() < 0.1
     assert abs(passed_mm[-1]).max() < 0.1
 

@@ -15,7 +15,8 @@ from depthmark.engine.core.route import CONVERGED_MM, ONE_PASS, STARTING_PASSES,
 from depthmark.engine.core.types import CameraImage, DepthImage, Measurement, SensorData
 from depthmark.engine.core.view import CAMERA_DOWN, look_at
 from depthmark.engine.depth.route import DepthRoute
-from depthmark.engine.tracking.fusion import RELIEF_RANGE_MM, fuse, place_in_depth, scale_by_depth
+from depthmark.engine.tracking.fusion import fuse
+from depthmark.engine.tracking.image_scaling import RELIEF_RANGE_MM, place_in_depth, scale_by_depth
 from depthmark.engine.tracking.image_views import has_projector_dots, usable_views, would_show
 from depthmark.engine.tracking.occupancy import is_metric, is_unoccupied
 from depthmark.engine.tracking.rejections import RejectionCache
