@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Context, Option
 
 from depthmark.cli import options as o
+from depthmark.defaults import MIN_SCORE
 from depthmark.errors import DepthmarkError
 from depthmark.utils.console import BAD_INPUT
 
@@ -75,6 +76,27 @@ def neutral(
     from depthmark.runtime.neutral import save_neutral
 
     save_neutral(source, file, o.settings_from(context), (start_s, duration_s), overwrite)
+
+
+def summarize(
+    results: Annotated[list[Path], Argument(help="Files of results, or folders of them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where summary.csv and summary.html go.")],
+    events: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A table of label, start_s and end_s. NAME.events.csv if not."),
+    ] = None,
+    min_score: Annotated[
+        float, Option(min=0, max=1, help="Leave out frames with a lower score.")
+    ] = MIN_SCORE,
+    face_id: Annotated[
+        list[int] | None, Option(min=0, help="Whom to measure, if not the nearest. Repeatable.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Measure the face in each event of a take or a study. This is a research tool."""
+    from depthmark.summary.run import summarize
+
+    summarize(results, out, events, min_score, face_id, overwrite)
 
 
 def scan(

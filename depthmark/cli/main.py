@@ -22,6 +22,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "record": live_commands.record,
     "track": file_commands.track,
     "neutral": file_commands.neutral,
+    "summarize": file_commands.summarize,
     "scan": file_commands.scan,
     "subscribe": live_commands.subscribe,
     "doctor": setup_commands.doctor,

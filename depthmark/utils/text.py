@@ -27,3 +27,9 @@ def csv_bytes(header: list[str], rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([header, *(map(cell, row) for row in rows)])
     return text.getvalue().encode()
+
+
+def unescape_cell(cell: str) -> str:
+    """Return a cell's text without the quote that `csv_bytes` puts before a formula."""
+    is_escaped = cell.startswith("'") and cell[1:].lstrip().startswith(_FORMULA_STARTS)
+    return cell[1:] if is_escaped else cell
