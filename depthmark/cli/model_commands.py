@@ -120,7 +120,9 @@ def bench(
     context: Context,
     parts: Annotated[
         list[str] | None,
-        Argument(help="speed crowds files outputs stream subscribers recording memory backend"),
+        Argument(
+            help="speed crowds files outputs summary stream subscribers recording memory backend"
+        ),
     ] = None,
     peer_python: Annotated[Path | None, Option(help="A Python that has MediaPipe.")] = None,
     clip: Annotated[str, Option(help="A file that shows one face, with colour.")] = "demo",

@@ -9,7 +9,7 @@ from typing import Any
 
 from depthmark.benchmarks.accuracy.real import clips, kinect, lids, movement, photos, scans
 from depthmark.benchmarks.accuracy.real import head_fit as real_fit
-from depthmark.benchmarks.accuracy.rendered import expressions, stills, takes
+from depthmark.benchmarks.accuracy.rendered import expressions, stills, study, takes
 from depthmark.benchmarks.accuracy.rendered import head_fit as rendered_fit
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
@@ -38,6 +38,7 @@ _BENCHMARKS: dict[str, Benchmark] = {
     "asymmetry": _by_folder(lids.asymmetry, expressions.asymmetry),
     "expressions": expressions.expressions,
     "eye-span": expressions.eye_span,
+    "study": study.study,
     "mesh": _by_folder(real_fit.mesh, rendered_fit.mesh),
     "blendshapes": rendered_fit.blendshapes,
     "neutral": real_fit.neutral,

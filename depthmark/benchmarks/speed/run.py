@@ -15,7 +15,7 @@ from depthmark.benchmarks.speed.live import (
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
 
-_PARTS = "speed crowds files outputs stream subscribers recording memory backend".split()
+_PARTS = "speed crowds files outputs summary stream subscribers recording memory backend".split()
 _AUDIENCES = (1, 50)
 
 
@@ -29,6 +29,7 @@ def run_bench(
     from depthmark.benchmarks.speed.backend import score_backend
     from depthmark.benchmarks.speed.crowds import crowds
     from depthmark.benchmarks.speed.files import files, outputs
+    from depthmark.benchmarks.speed.summary import summaries
     from depthmark.benchmarks.speed.tracker import bench_frames, speed
 
     if unknown := set(parts or ()) - set(_PARTS):
@@ -39,6 +40,7 @@ def run_bench(
         "crowds": lambda: crowds(frames, peer_python, settings),
         "files": lambda: files(frames, settings),
         "outputs": lambda: outputs(frames, settings),
+        "summary": lambda: summaries(frames, settings),
         "stream": lambda: measure_stream(clip, settings),
         "subscribers": lambda: {str(n): measure_subscribers(clip, settings, n) for n in _AUDIENCES},
         "recording": lambda: measure_recording(clip, settings),

@@ -39,7 +39,7 @@ _ONE_SIDED = (
 
 _DISTANCES_MM = (400, 600, 800, 1000, 1200)
 # A RealSense D435 at 848x480, whose disparities have a noise of 0.065 px.
-_STEREO = Sensor("stereo", 425, 3.06, 2, 2.5, 2.0, 0.8, baseline_mm=50, step_at_1m_mm=1.47)
+STEREO = Sensor("stereo", 425, 3.06, 2, 2.5, 2.0, 0.8, baseline_mm=50, step_at_1m_mm=1.47)
 _STEREO_FRAME_MM = 400
 
 
@@ -152,9 +152,9 @@ def eye_spans(subject: SyntheticSubject) -> Figures:
     """Yield the error of the eye span at each distance, from a stereo camera's depth alone."""
     errors_mm = []
     for distance_mm in _DISTANCES_MM:
-        side_px = round(_STEREO_FRAME_MM * _STEREO.focal_px / distance_mm)
-        K = square_pinhole(_STEREO.focal_px, side_px / 2, side_px / 2)
-        camera = Camera(K, side_px, side_px, _STEREO, subject.number)
+        side_px = round(_STEREO_FRAME_MM * STEREO.focal_px / distance_mm)
+        K = square_pinhole(STEREO.focal_px, side_px / 2, side_px / 2)
+        camera = Camera(K, side_px, side_px, STEREO, subject.number)
         placement = replace(subject.placed(), centre_mm=np.array([0.0, 0.0, distance_mm]))
         casts = [{SEED + subject.number: placement}] * _RENDERS
         take = list(render_sequence(subject.people, camera, casts))
