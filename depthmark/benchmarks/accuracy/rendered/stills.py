@@ -164,7 +164,7 @@ def _reported_slopes(found: list[tuple[Face, GroundTruth]]) -> dict[str, float |
         for name, measured_mm in face.distances_mm.items():
             ends_mm = truth.points_mm[np.reshape(DISTANCES[name], (2, 2))].mean(axis=1)
             pairs[name].append((distances(*ends_mm), measured_mm))
-    return {name: slope(*np.transpose(pairs[name])) for name in DISTANCES if name in pairs}
+    return {name: slope(*np.array(pairs[name]).T) for name in DISTANCES if name in pairs}
 
 
 def blendshape_correlations(found: list[tuple[Face, GroundTruth]]) -> dict[str, float]:
