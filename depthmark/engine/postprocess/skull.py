@@ -1,8 +1,9 @@
 """Fixes the head's frame to a tracked person's skull, and removes the error that its points share.
 
-Only what cannot move is learned: the surface of the upper face, and seven anchors, which are the
-eyes' corners and the ridge of the nose. An anchor that seems to have moved shows how the networks
-err in this frame, and the points near it are corrected by as much. No other point has a memory.
+Only what cannot move is learned: the surface of the upper face, and a few anchors, which are the
+eyes' corners, the ridge of the nose and the ends of the jaw line. An anchor that seems to have
+moved shows how the networks err in this frame, and the points near it are corrected by as much. No
+other point has a memory.
 
 Learning takes a track's first frames, and then only frames that show the head from a new side. So
 nothing drifts while an expression is held.
@@ -20,13 +21,13 @@ from depthmark.engine.postprocess.surface_icp import moved_pose, step_between
 from depthmark.models.spec import MOVEMENT_FILE
 from depthmark.utils.compiled import compiled
 
-ANCHORS = (28, 29, 30, 36, 39, 42, 45)
+# The first of these are the surest, and only their errors are spread to the other points.
+ANCHORS, _SPREAD_ANCHORS = (28, 29, 30, 36, 39, 42, 45, 0, 1, 15, 16), 7
 _FIRST_FRAMES = 15
 _NEW_VIEW_COS = np.cos(np.radians(2.5))
 _MAX_WEIGHT = 300.0  # In frames with a sigma of 1 mm. Older ones fade.
 _MEND_EVERY_FRAMES = 4  # A still head's surface is only checked for gaps and for hands.
-# The fit starts from the last frame's pose if that is this near, at this radius from the origin.
-_NEAR_MM, _FACE_RADIUS_MM = 4.0, 60.0
+_NEAR_MM = 4.0  # The fit starts from the last frame's pose, if the network's is this near to it.
 _MOVED_SIGMAS, _MIN_SIGMA_MM = 3.5, 1.0  # An anchor that is so far off has really moved.
 # The networks' errors at two points are correlated: by a share that the whole face has, and by one
 # that halves at this distance. The last weight is that of assuming no error.
@@ -144,9 +145,8 @@ def _update(
 
 @compiled
 def _is_near(pose: np.ndarray, other: np.ndarray) -> bool:
-    step = step_between(pose, other)
-    apart_mm = _FACE_RADIUS_MM * np.sqrt(dot(step, step)) + np.sqrt(dot(step[3:], step[3:]))
-    return apart_mm < _NEAR_MM and dot(pose[0], other[0]) + dot(pose[1], other[1]) > 1
+    is_turned_away = dot(pose[0], other[0]) + dot(pose[1], other[1]) < 1  # No step shows that.
+    return not is_turned_away and surface_icp.length_mm(step_between(pose, other)) < _NEAR_MM
 
 
 @compiled(error_model="numpy")
@@ -202,19 +202,19 @@ def _anchor_errors(
     return errors
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", fastmath={"contract", "arcp"})
 def _corrected(places_mm: np.ndarray, points_mm: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Return (N, 3) places less the anchors' errors, which are spread by kernel regression."""
-    corrected_mm, weights = places_mm.copy(), np.empty(len(ANCHORS))
+    corrected_mm, weights = places_mm.copy(), np.empty(_SPREAD_ANCHORS)
     for m in range(len(places_mm)):
         total = _NO_ERROR_WEIGHT
-        for k, n in enumerate(ANCHORS):
+        for k in range(_SPREAD_ANCHORS):
             square = 0.0
             for i in range(3):
-                square += (places_mm[m, i] - points_mm[n, i]) ** 2
+                square += (places_mm[m, i] - points_mm[ANCHORS[k], i]) ** 2
             weights[k] = errors[k, 3] * (_SHARED + 1 / (1 + (square / _REACH_MM**2) ** 2))
             total += weights[k]
-        for k in range(len(ANCHORS)):
+        for k in range(_SPREAD_ANCHORS):
             for i in range(3):
                 corrected_mm[m, i] -= weights[k] / total * errors[k, i]
     return corrected_mm

@@ -24,7 +24,9 @@ _MODES, _UNKNOWNS = len(MODES), 6 + len(MODES)
 _NEAREST_MM, _FARTHEST_MM = 35.0, 135.0
 # Readings are taken on a lattice across the line of sight, around this point of the face.
 _PITCH_MM, _ACROSS, _DOWN, _MIDDLE_MM = 4.0, 35, 30, (0.0, -22.0, -10.0)
-_ROUNDS = 2
+_ROUNDS, _CONVERGED_MM = 2, 1.0  # After a step that is so small, another round adds nothing.
+_FACE_RADIUS_MM = 60.0
+_USELESS_SIGMA_MM = 15.0  # Skin that moves so freely says nothing about the pose.
 _MIN_WEIGHT, _KNOWN_WEIGHT, _MAX_WEIGHT = 0.05, 30.0, 100.0  # These count a cell's readings.
 _STRAY_MM = 8.0  # A reading that is so far off the surface is of a hand or of hair.
 _MIN_READINGS = 60
@@ -35,7 +37,12 @@ _PRIOR_RADIANS, _PRIOR_MM = 0.022, 1.2
 _MAX_MODE_WEIGHT = 3.0
 
 
-@compiled(error_model="numpy")
+@compiled(inline="always")
+def _triple(vector: np.ndarray) -> tuple[float, float, float]:
+    return vector[0], vector[1], vector[2]
+
+
+@compiled(error_model="numpy", fastmath={"contract"})
 def readings(
     depth: np.ndarray,
     mm_per_unit: float,
@@ -49,26 +56,27 @@ def readings(
     The first two rows of `across` are right and down, as the camera sees the face.
     """
     found, count = np.empty((_ACROSS * _DOWN, 3)), 0
-    middle, place = np.empty(3), np.empty(3)
+    middle, height, width = np.empty(3), depth.shape[0], depth.shape[1]
     for i in range(3):
         offset_mm = pose[i, 1] * _MIDDLE_MM[1] + pose[i, 2] * _MIDDLE_MM[2]
         middle[i] = pose[i, 3] + offset_mm * head_scale
+    # Plain numbers stay in registers, where an array's items would be read again for each point.
+    fx, fy, cx, cy, per_fx, per_fy = K[0, 0], K[1, 1], K[0, 2], K[1, 2], 1 / K[0, 0], 1 / K[1, 1]
+    right, down = _triple(across[0]), _triple(across[1])
+    x_mm, y_mm, middle_mm = _triple(middle)
     for row in range(_DOWN):
+        v = (row - _DOWN // 2) * _PITCH_MM * head_scale
         for column in range(_ACROSS):
             u = (column - _ACROSS // 2) * _PITCH_MM * head_scale
-            v = (row - _DOWN // 2) * _PITCH_MM * head_scale
-            for i in range(3):
-                place[i] = middle[i] + u * across[0, i] + v * across[1, i]
-            x = np.rint(place[0] / place[2] * K[0, 0] + K[0, 2])
-            y = np.rint(place[1] / place[2] * K[1, 1] + K[1, 2])
-            if not (0 <= x < depth.shape[1] and 0 <= y < depth.shape[0]):
+            per_mm = 1 / (middle_mm + u * right[2] + v * down[2])
+            x = np.rint((x_mm + u * right[0] + v * down[0]) * per_mm * fx + cx)
+            y = np.rint((y_mm + u * right[1] + v * down[1]) * per_mm * fy + cy)
+            if not (0 <= x < width and 0 <= y < height):
                 continue
             z_mm = depth[np.uint32(y), np.uint32(x)] * mm_per_unit
-            if z_mm > 0 and abs(z_mm - middle[2]) < _FARTHEST_MM:
-                found[count, 0] = (x - K[0, 2]) / K[0, 0] * z_mm
-                found[count, 1] = (y - K[1, 2]) / K[1, 1] * z_mm
-                found[count, 2] = z_mm
-                count += 1
+            found[count, 0], found[count, 1] = (x - cx) * per_fx * z_mm, (y - cy) * per_fy * z_mm
+            found[count, 2] = z_mm
+            count += z_mm > 0 and abs(z_mm - middle_mm) < _FARTHEST_MM
     return found[:count]
 
 
@@ -97,12 +105,19 @@ def step_between(pose: np.ndarray, other: np.ndarray) -> np.ndarray:
     return step
 
 
+@compiled
+def length_mm(step: np.ndarray) -> float:
+    """Return about how far a step moves the points of the face."""
+    return _FACE_RADIUS_MM * np.sqrt(dot(step, step)) + np.sqrt(dot(step[3:], step[3:]))
+
+
 @compiled(error_model="numpy", inline="always")
 def _project(x: float, y: float, z: float) -> tuple[bool, float, float]:
     """Return whether the surface covers a point, and the point's row and column."""
     distance = CAMERA_MM[1] - z
-    row = ((y - CAMERA_MM[0]) / distance - TOP_TANGENT) * CELLS_PER_TANGENT
-    column = x / distance * CELLS_PER_TANGENT + (COLUMNS - 1) / 2
+    cells_per_mm = CELLS_PER_TANGENT / distance
+    row = (y - CAMERA_MM[0]) * cells_per_mm - TOP_TANGENT * CELLS_PER_TANGENT
+    column = x * cells_per_mm + (COLUMNS - 1) / 2
     is_covered = 0 <= row < ROWS - 1 and 0 <= column < COLUMNS - 1
     return is_covered and _NEAREST_MM < distance < _FARTHEST_MM, row, column
 
@@ -121,17 +136,21 @@ def _at_rest(
     the row of `movement` that was used.
     """
     rows, count = np.empty((len(readings_mm), 6)), 0
+    right, down, back = _triple(pose[:, 0]), _triple(pose[:, 1]), _triple(pose[:, 2])
+    origin_mm, per_scale = _triple(pose[:, 3]), 1 / head_scale
     for n in range(len(readings_mm)):
-        a = (readings_mm[n, 0] - pose[0, 3]) / head_scale
-        b = (readings_mm[n, 1] - pose[1, 3]) / head_scale
-        c = (readings_mm[n, 2] - pose[2, 3]) / head_scale
-        x = a * pose[0, 0] + b * pose[1, 0] + c * pose[2, 0]
-        y = a * pose[0, 1] + b * pose[1, 1] + c * pose[2, 1]
-        z = a * pose[0, 2] + b * pose[1, 2] + c * pose[2, 2]
+        a = (readings_mm[n, 0] - origin_mm[0]) * per_scale
+        b = (readings_mm[n, 1] - origin_mm[1]) * per_scale
+        c = (readings_mm[n, 2] - origin_mm[2]) * per_scale
+        x = a * right[0] + b * right[1] + c * right[2]
+        y = a * down[0] + b * down[1] + c * down[2]
+        z = a * back[0] + b * back[1] + c * back[2]
         is_covered, row, column = _project(x, y, z)
         if not is_covered:
             continue
-        cell = int(row + 0.5) * COLUMNS + int(column + 0.5)
+        cell = np.uint32(int(row + 0.5) * COLUMNS + int(column + 0.5))
+        if movement[cell, 3 * _MODES] > _USELESS_SIGMA_MM:
+            continue
         for mode in range(_MODES):
             x -= mode_weights[mode] * movement[cell, 3 * mode]
             y -= mode_weights[mode] * movement[cell, 3 * mode + 1]
@@ -180,8 +199,9 @@ def fit(
         gaps, weights, variances = terms[_UNKNOWNS], terms[_UNKNOWNS + 1], terms[_UNKNOWNS + 2]
         total_mm = total_weight = 0.0
         for n in range(count):
-            total_mm += weights[n] / (1 + variances[n]) * abs(gaps[n])
-            total_weight += weights[n] / (1 + variances[n])
+            weight = weights[n] / (1 + variances[n])
+            total_mm += weight * abs(gaps[n])
+            total_weight += weight
         scatter_mm = _MIN_SCATTER_MM + total_mm / total_weight
         for n in range(count):
             weights[n] /= _READINGS_PER_ERROR * (scatter_mm**2 + gaps[n] ** 2 + variances[n])
@@ -203,6 +223,8 @@ def fit(
         for mode in range(_MODES):
             weight = mode_weights[mode] + step[6 + mode]
             mode_weights[mode] = min(max(weight, -_MAX_MODE_WEIGHT), _MAX_MODE_WEIGHT)
+        if length_mm(step) < _CONVERGED_MM:
+            break
     return pose, scatter_mm
 
 
@@ -222,7 +244,7 @@ def _linearise(
     count = 0
     for n in range(len(resting)):
         x, y, z = resting[n, 0], resting[n, 1], resting[n, 2]
-        row, column, cell = resting[n, 3], resting[n, 4], int(resting[n, 5])
+        row, column, cell = resting[n, 3], resting[n, 4], np.uint32(resting[n, 5])
         top, left, distance = int(row), int(column), CAMERA_MM[1] - z
         weight = min(
             min(surface[top, left, 1], surface[top, left + 1, 1]),

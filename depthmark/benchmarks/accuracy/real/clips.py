@@ -25,6 +25,7 @@ _JITTER_LAPS = 6
 
 
 def clips(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
+    """Return depth's figures on the clips in `folder`, with fusion's under "fused"."""
     frames = list(open_source(folder / "mannequin.npz"))
     transforms = folder / "mannequin-to-head.npy"
     with error_context(transforms, ValueError, EOFError, description="not one 4x4 for each frame"):
@@ -57,7 +58,13 @@ def _score_mode(
 
 
 def score_orbit(frames: list[Frame], to_head: np.ndarray, tracker: Tracker) -> dict[str, Any]:
-    """A camera circles a rigid head. `to_head` is each frame's camera-to-head transform."""
+    """Return Slide, Surface and Pose, for a camera that circles a rigid head.
+
+    Args:
+        frames: The clip.
+        to_head: Each frame's (4, 4) transform from the camera to the head.
+        tracker: The tracker to score.
+    """
     seen = [
         (faces[0], frame, transform)
         for frame, transform in zip(frames, to_head, strict=True)
@@ -102,7 +109,7 @@ def _jitter(clip: Path, tracker: Tracker) -> float | None:
 
 
 def _ranges(clip: Path, tracker: Tracker) -> dict[str, Any]:
-    """For each person: their distance, and how far that is from the depth under their points."""
+    """Return each person's distance, and how far that is from the depth under their points."""
     people: dict[int, list[tuple[float, float]]] = {}
     for frame in open_source(clip):
         for face in metric_faces(tracker, frame):
@@ -116,6 +123,6 @@ def _ranges(clip: Path, tracker: Tracker) -> dict[str, Any]:
 
 
 def _face_counts(clip: Path, tracker: Tracker) -> dict[str, int]:
-    """How many frames had each number of faces."""
+    """Return how many frames had each number of faces."""
     counts = np.bincount([len(tracker.process(frame).faces) for frame in open_source(clip)])
     return {str(faces): int(frames) for faces, frames in enumerate(counts) if frames}

@@ -1,4 +1,4 @@
-"""How fusion copes when a clip's colour camera is moved, or its lights go off."""
+"""The robustness tests on a real clip: a moved colour camera, a turned camera, and darkness."""
 
 from dataclasses import replace
 from typing import Any
@@ -25,7 +25,7 @@ _DARK_EVERY_FRAMES = 5
 
 
 def seen_from_aside(frame: Frame) -> Frame:
-    """The frame with its colour re-projected into a camera 59 mm aside, turned and zoomed."""
+    """Return the frame with its colour as a camera 59 mm aside, turned and zoomed, would see it."""
     assert frame.depth is not None and frame.K is not None and frame.color is not None
     height, width = (round(side * 1.6) for side in frame.depth.shape)
     color_K = square_pinhole(frame.K[0, 0] * _ZOOM, width / 2, height / 2)
@@ -49,6 +49,7 @@ def seen_from_aside(frame: Frame) -> Frame:
 
 
 def moved_color_camera(frames: list[Frame], new_tracker: NewTracker) -> dict[str, Any]:
+    """Return how far the points move when the colour comes from `seen_from_aside`."""
     aligned, moved, gaps_mm, fused = new_tracker(), new_tracker(), [], 0
     for frame in frames:
         faces = metric_faces(aligned, frame)[:1] + metric_faces(moved, seen_from_aside(frame))[:1]
@@ -60,7 +61,7 @@ def moved_color_camera(frames: list[Frame], new_tracker: NewTracker) -> dict[str
 
 
 def turned(frame: Frame, turns: int) -> Frame:
-    """As if the camera lay on its side, or hung upside down. Its colour must be aligned."""
+    """Return the frame after so many quarter turns of the camera. Its colour must be aligned."""
     assert frame.depth is not None and frame.K is not None
     (fx, _, cx), (_, fy, cy), _ = frame.K
     fx, fy = (fy, fx) if turns % 2 else (fx, fy)
@@ -70,6 +71,8 @@ def turned(frame: Frame, turns: int) -> Frame:
 
 
 def turned_camera(frames: list[Frame], new_tracker: NewTracker) -> dict[str, Any]:
+    """Return, for each quarter turn, when the face is found and how far its points move."""
+
     def follow(turns: int) -> dict[int, np.ndarray]:
         tracker, back = new_tracker(), QUARTER_TURNS[turns].T
         found = enumerate(metric_faces(tracker, turned(frame, turns)) for frame in frames)
@@ -89,7 +92,7 @@ def turned_camera(frames: list[Frame], new_tracker: NewTracker) -> dict[str, Any
 
 
 def lights_off(frames: list[Frame], new_tracker: NewTracker) -> dict[str, Any]:
-    """Every fifth frame is black: each is the first dark one, and is set against its lit self."""
+    """Return how far the points move in the first dark frame, with every fifth frame black."""
     lit, flickering, jumps_mm = new_tracker(), new_tracker(), []
     ids: set[int] = set()
     for number, frame in enumerate(frames, 1):
