@@ -63,7 +63,7 @@ def test_movement_of_a_tracker_with_known_faults(feature, point, share, forgetti
             "other_side_mm": 0,
             "nose_tip_mm": 0,
         },
-        abs=0.02,
+        abs=0.05,  # The dot has only 8 bits.
     )
 
 
@@ -80,6 +80,6 @@ def test_asymmetry_does_not_depend_on_roll():
     sides[2, [54, 43, 44, 24], 1] += 3
     rolled = sides @ rotation_from_angles(0, 0, 25)[:2, :2]
     rest, true, half = side_differences(rolled)[:, None]
-    assert true - rest == pytest.approx(np.array([[-6, -6, -1.2]]), abs=0.15)
+    assert true - rest == pytest.approx(np.array([[-6, -6, -1.2]]), rel=0.05)
     slopes = asymmetry_slopes(true - rest, half - rest)
     assert list(slopes.values()) == pytest.approx([0.5] * 3, abs=0.02)

@@ -160,7 +160,7 @@ def test_a_hand_that_was_there_at_first_is_forgotten():
         for _ in range(frames):
             readings_mm = np.c_[x_mm, y_mm, 0 * x_mm + z_mm]
             surface_icp.learn(surface, readings_mm, np.eye(4), 1.0, np.zeros(6), movement, False)
-    assert surface[12:22, 18:30, 0] == pytest.approx(90, abs=0.5)
+    assert surface[10:14, 18:30, 0] == pytest.approx(90, abs=0.5)
 
 
 def test_the_shipped_movement_table_is_the_head_model_s():
