@@ -3,6 +3,7 @@
 from math import hypot, sqrt
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from depthmark.summary.figures import Estimate
 
@@ -17,6 +18,7 @@ _PLATEAU_SDS = 3.0
 _NOISE_MEMORY_S = 0.4  # Smoothing makes frames within this time of each other share their noise.
 _MAX_GAP_S, _MAX_GAP_PERIODS = 0.15, 2.5
 _SD_PER_MAD = 1.4826
+_SPIKE_WINDOW, _SPIKE_DEVIATIONS = 5, 3.0
 
 
 def median(values: np.ndarray, min_count: float = 1) -> np.ndarray:
@@ -53,6 +55,20 @@ def unbroken_runs(time_s: np.ndarray, is_known: np.ndarray, period_s: float) -> 
     index = np.flatnonzero(is_known)
     gaps = np.diff(time_s[index]) > max(_MAX_GAP_S, _MAX_GAP_PERIODS * period_s)
     return [run for run in np.split(index, np.flatnonzero(gaps) + 1) if len(run) >= MIN_FRAMES]
+
+
+def without_spikes(positions: np.ndarray) -> np.ndarray:
+    """Return (N, 3) positions with each outlier replaced by the median around it: a Hampel filter.
+
+    Depth has spikes of a frame or two. A plain median filter would also flatten fast speech.
+    """
+    padded = np.pad(positions, ((_SPIKE_WINDOW // 2,) * 2, (0, 0)), "reflect")
+    windows = sliding_window_view(padded, _SPIKE_WINDOW, axis=0)
+    middle = np.sort(windows, axis=2)[..., _SPIKE_WINDOW // 2]
+    apart = np.linalg.norm(windows - middle[..., None], axis=1)
+    usual = np.sort(apart, axis=1)[:, _SPIKE_WINDOW // 2]
+    is_spike = apart[:, _SPIKE_WINDOW // 2] > _SPIKE_DEVIATIONS * usual
+    return np.where(is_spike[:, None], middle, positions)
 
 
 def smaller_over_larger(one: Estimate, other: Estimate) -> Estimate:

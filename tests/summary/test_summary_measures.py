@@ -56,6 +56,7 @@ def test_every_movement_is_measured_on_its_own_side(tmp_path, noise_mm, rate_hz)
     assert values(pa, "repetition_count") == [13]
     assert values(pa, "repetition_cv")[0] < 0.04
     assert sides(pa, "lower_lip_excursion_mm") == approx([9, 9], abs=0.1 + 2 * noise_mm)
+    assert sides(pa, "lower_lip_peak_speed_mm_s") == approx([9 * np.pi * 4.3] * 2, rel=0.15)
     assert not any(event.repetition_signal for event in events.values() if event is not pa)
     assert all(np.isfinite(each.sd) for e in events.values() for each in e.estimates.values())
     assert all(event.counts["usable_fraction"] == 1 for event in events.values())
@@ -108,6 +109,13 @@ def test_a_wild_frame_is_neither_an_excursion_nor_a_speed(tmp_path, results):
     brows = summary_of(tmp_path, results)[1]["brows"]
     assert sides(brows, "mouth_corner_excursion_mm") == approx([0, 0], abs=0.01)
     assert sides(brows, "mouth_corner_peak_speed_mm_s") == approx([0, 0], abs=0.01)
+
+
+def test_spikes_that_recur_in_a_held_smile_do_not_set_its_peak(tmp_path, results):
+    for result in results[48:75:6]:
+        result.faces[0].points_head_mm[54, 2] += 3
+    smile = summary_of(tmp_path, results)[1]["smile"]
+    assert sides(smile, "mouth_corner_excursion_mm") == approx([10, 4], abs=0.01)
 
 
 def test_unusable_frames_are_left_out_and_counted(tmp_path, results):

@@ -1,6 +1,6 @@
 """Measures how far and how fast each part of the face moves from rest."""
 
-from math import hypot, sqrt
+from math import asin, hypot, pi, sqrt
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from depthmark.summary import signals
 from depthmark.summary.figures import SIDES, Estimate, Estimates
 from depthmark.summary.take import Rest, Take
 
-_SPEED_STEP_S = 1 / 30  # A shorter step would only add noise.
+_SPEED_SPAN_S = 1 / 15  # Over a shorter span, a speed is mostly noise.
+_MAX_COVERED_FRACTION = 0.9
 # The ratio between two sides that have moved less than this would be a ratio of noise.
 _MIN_RATIO_EXCURSION_MM = 2.0
 
@@ -31,25 +32,21 @@ class MovingPart:
     def __init__(self, take: Take, rest: Rest, points: list[int]) -> None:
         self._take, self._rest = take, rest
         self.position_mm = take.points_mm[:, points].mean(axis=1, dtype=float)
-        self.moved_mm = self.position_mm - rest.median(self.position_mm)
-        self.distance_mm = np.linalg.norm(self.moved_mm, axis=1)
         self.noise_mm = rest.noise_mm(self.position_mm)
         self._sigma_mm = take.sigma_mm[:, points].mean(axis=1)
-        self._step = max(round(_SPEED_STEP_S / take.period_s), 1)
-        self._speed_mm_s = self._speeds()
-
-    def _speeds(self) -> np.ndarray:
-        """Return the speed at each frame, after a median of three has removed wild frames."""
-        time_s, step = self._take.time_s, self._step
-        speed_mm_s, is_known = np.full(len(time_s), np.nan), np.isfinite(self.position_mm[:, 0])
-        for run in signals.unbroken_runs(time_s, is_known, self._take.period_s):
-            mm, run = self.position_mm[run], run[1:-1]
-            mm = np.median([mm[:-2], mm[1:-1], mm[2:]], axis=0)
-            # Two frames that arrive together were not exposed together.
-            least_s = 0.75 * step * self._take.period_s
-            elapsed_s = np.maximum(time_s[run[step:]] - time_s[run[:-step]], least_s)
-            speed_mm_s[run[step:]] = np.linalg.norm(mm[step:] - mm[:-step], axis=1) / elapsed_s
-        return speed_mm_s
+        reach = max(round(_SPEED_SPAN_S / take.period_s / 2), 1)
+        self._span_s = 2 * reach * take.period_s
+        self._velocity_mm_s = np.full(self.position_mm.shape, np.nan)
+        is_known = np.isfinite(self.position_mm[:, 0])
+        for run in signals.unbroken_runs(take.time_s, is_known, take.period_s):
+            self.position_mm[run] = signals.without_spikes(self.position_mm[run])
+            before, after = run[: -2 * reach], run[2 * reach :]
+            # Frames that arrive close together were not exposed so.
+            elapsed_s = np.maximum(take.time_s[after] - take.time_s[before], 0.75 * self._span_s)
+            steps_mm = self.position_mm[after] - self.position_mm[before]
+            self._velocity_mm_s[run[reach:-reach]] = steps_mm / elapsed_s[:, None]
+        self.moved_mm = self.position_mm - rest.median(self.position_mm)
+        self.distance_mm = np.linalg.norm(self.moved_mm, axis=1)
 
     def excursion(self, frames: slice, min_frames: float) -> Estimate:
         """Return the distance from rest to the farthest place that the part reaches."""
@@ -71,11 +68,19 @@ class MovingPart:
         return Estimate(excursion_mm, sd_mm)
 
     def peak_speed(self, frames: slice, min_frames: float) -> Estimate:
-        """Return the highest speed, in mm/s, whether away from rest or back towards it."""
-        if np.isfinite(speeds_mm_s := self._speed_mm_s[frames]).sum() < min_frames:
+        """Return the highest speed along the part's main direction of movement, either way."""
+        velocity_mm_s, path_mm = self._velocity_mm_s[frames], self.position_mm[frames]
+        if np.isfinite(velocity_mm_s[:, 0]).sum() < min_frames:
             return Estimate()
-        peak_mm_s = float(np.nanmax(speeds_mm_s))
-        noise_mm_s = sqrt(2) * self.noise_mm / (self._step * self._take.period_s)
+        path_mm = path_mm[np.isfinite(path_mm[:, 0])]
+        direction = np.linalg.eigh(np.cov(path_mm.T)).eigenvectors[:, -1]
+        peak_mm_s = float(np.nanmax(np.abs(velocity_mm_s @ direction)))
+        # A difference over a span reads a brief stroke too slow. This is exact for half a cosine.
+        covered = peak_mm_s * self._span_s / max(np.ptp(path_mm @ direction), 1e-9)
+        peak_mm_s /= float(np.sinc(asin(min(covered, _MAX_COVERED_FRACTION)) / pi))
+        # The tracker smooths less while a point moves, so the noise at rest would be too little.
+        sigma_mm = signals.CHANGING_SIGMA_FRACTION * float(signals.median(self._sigma_mm[frames]))
+        noise_mm_s = sqrt(2) * hypot(self.noise_mm, sigma_mm) / self._span_s
         return Estimate(peak_mm_s, hypot(noise_mm_s, signals.GAIN_SD * peak_mm_s))
 
 

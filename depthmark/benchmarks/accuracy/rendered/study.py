@@ -32,7 +32,7 @@ _PEOPLE, _RANGE_MM, _FRAME_MM = 10, (450, 600), 300
 _WEAK_FRACTIONS = (0.2, 0.6)  # The weak side makes this share of each movement.
 _PERIOD_S = DEFAULT_PERIOD_NS / 1e9
 # A state that is held is rendered a few times with fresh noise, and those frames are shown in turn.
-_REST_RENDERS, _HOLD_RENDERS, _REST_FRAMES, _HOLD_FRAMES, _PAUSE_FRAMES = 12, 6, 60, 24, 8
+_REST_RENDERS, _HOLD_RENDERS, _REST_FRAMES, _HOLD_FRAMES, _PAUSE_FRAMES = 20, 12, 60, 24, 8
 _RAMP = (1 - np.cos(np.linspace(0, np.pi, 7)[1:-1])) / 2
 # Each task has these blendshapes on both sides, and is scored by these parts of the face.
 _TASKS = {
