@@ -51,7 +51,7 @@ class Face:
 
     Attributes:
         id: A number that stays while the face is tracked, and is never reused in a run.
-        score: The confidence, from 0 to 1.
+        score: The probability that the points are good. Most bad faces score under 0.8.
         route: What measured the face: "depth", "color" or "fused".
         points_mm: The (68, 3) landmarks in the camera's frame.
         points_px: The (68, 2) landmarks in the colour image, or else in the depth image.

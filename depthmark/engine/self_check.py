@@ -1,4 +1,4 @@
-"""Sets one way of running the networks against another, on the demo clip."""
+"""Compares two ways of running the networks, on the demo clip."""
 
 import math
 from functools import cache
@@ -27,7 +27,10 @@ def _demo_frames() -> list[Frame]:
 
 
 def demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
-    """Each frame is a still, so that every network of the route has its say in each."""
+    """Return one route's points in some of the demo's frames, with the networks that `load` gives.
+
+    Each frame is taken as a still, so that every network of the route has a part in each.
+    """
     estimator = FaceEstimator({route: folder}, load)
     stills = [
         (TrackManager(estimator, 1), Preprocessor(route).prepare(frame).sensors)
@@ -40,7 +43,7 @@ def demo_points_mm(route: str, folder: Path, load: Load) -> list[np.ndarray]:
 
 
 def demo_gap_mm(route: str, folder: Path, load: Load, load_other: Load) -> float:
-    """The mean distance between their points. Infinite unless both find the same faces."""
+    """Return the mean distance between their points, or infinity unless both find all faces."""
     ours, theirs = (demo_points_mm(route, folder, each) for each in (load, load_other))
     if len(ours) != len(theirs) or not ours:
         return math.inf

@@ -20,6 +20,7 @@ from depthmark.engine.postprocess.smoothing import smooth, smoothing_memory
 from depthmark.engine.preprocess import PreparedFrame, Preprocessor
 from depthmark.engine.self_check import demo_gap_mm
 from depthmark.engine.tracking.estimator import FaceEstimator
+from depthmark.engine.tracking.quality import assess
 from depthmark.engine.tracking.tracks import TrackManager
 from depthmark.engine.warm_up import CompileNotice, warm_up
 from depthmark.errors import DepthmarkError
@@ -199,6 +200,7 @@ class Tracker:
             if self._settings.smooth and track.reported is not None:
                 face = smooth(track.reported, face, now.elapsed_s)
             track.reported = face
+            face = assess(face, now.sensors)
             track.head_fit = track.head_fit or HeadFit(self._offsets_mm, self._neutral)
             fitted = track.head_fit.update(face, now.sensors.depth, memory)
             faces.append(make_face(track.id, face, fitted, now.camera, self._scheme))

@@ -1,4 +1,4 @@
-"""Runs all compiled code once, with each kind of array that numba compiles for apart."""
+"""Runs all compiled code once, with each kind of array that numba compiles separately."""
 
 import logging
 from itertools import product
@@ -10,7 +10,7 @@ from depthmark.engine.color.lighting import has_dots
 from depthmark.engine.core.batching import Task, gather
 from depthmark.engine.core.camera_model import IDENTITY, CameraModel
 from depthmark.engine.core.route import ONE_PASS
-from depthmark.engine.core.types import CameraImage, DepthImage
+from depthmark.engine.core.types import CameraImage, DepthImage, SensorData
 from depthmark.engine.core.view import CAMERA_DOWN, look_at
 from depthmark.engine.head_fit.fitter import HeadFit
 from depthmark.engine.postprocess.make_face import make_face
@@ -19,9 +19,10 @@ from depthmark.engine.postprocess.smoothing import smooth
 from depthmark.engine.tracking.estimator import FaceEstimator
 from depthmark.engine.tracking.fusion import fuse
 from depthmark.engine.tracking.image_scaling import place_in_depth
+from depthmark.engine.tracking.quality import assess
 from depthmark.geometry import square_pinhole
 
-_USUAL_SIZE = (480, 848)  # so that the detector has its memory too
+_USUAL_SIZE = (480, 848)  # At this size, the detector also allocates its memory.
 
 log = logging.getLogger(__name__)
 
@@ -32,18 +33,22 @@ class CompileNotice(Listener):
     is_given = False
 
     def on_start(self, event: Event) -> None:
+        """Log the notice when numba first starts to compile."""
         if not self.is_given:
             log.warning("compiling, on this first start only: it takes up to a minute")
         self.is_given = True
 
     def on_end(self, event: Event) -> None:
-        pass
+        """Do nothing. A listener must have this method."""
 
 
 def warm_up(estimator: FaceEstimator) -> Task[None]:
+    """Run each of the estimator's stages on blank frames, so that no real frame waits for it."""
     camera, centre_mm = CameraModel(square_pinhole(100, 32, 32)), np.array([0, 0, 700.0])
     view = look_at(centre_mm, CAMERA_DOWN, 1.0)
     faces = []
+    blank = np.zeros((64, 64), np.uint16)
+    sensors = SensorData(DepthImage(blank, 1.0, camera.K), [CameraImage(blank, camera)])
     if "depth" in estimator.routes:
         for dtype, writeable in product((np.uint16, np.float32), (True, False)):
             wall = DepthImage(np.full((64, 64), 700, dtype), 1.0, camera.K)
@@ -71,5 +76,6 @@ def warm_up(estimator: FaceEstimator) -> Task[None]:
             place_in_depth(face, IDENTITY, wall)
             fuse(faces[0], face, image, estimator.color.offsets_mm)
     for face in faces:
+        assess(face, sensors)
         fitted = HeadFit(np.zeros_like(face.points_mm)).update(face, None)
         make_face(0, smooth(face, face.moved(IDENTITY, 1.1), 0.1), fitted, camera, None)

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import cv2
@@ -7,6 +8,8 @@ from helpers import DEMO, shared_data
 
 from depthmark import Frame, Tracker
 from depthmark.capture.sources import open_source
+from depthmark.engine.tracking.quality import SCORE_FILE
+from depthmark.geometry import project
 
 K = DEMO["K"]
 DEPTH, COLOR = DEMO["depth"][0], DEMO["color"][0]
@@ -51,3 +54,53 @@ def test_a_face_that_jumps_keeps_its_id_and_leaves_no_track_behind(mode):
         faces = tracker.process(replace(frame(), depth=depth, color=color, K=tall_K)).faces
         seen.append([face.id for face in faces])
     assert seen == [[0], [0], [0], [], [], [0], [0]]
+
+
+@pytest.mark.parametrize("mode", ["auto", "depth", "color"])
+@pytest.mark.parametrize(("axis", "side"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_no_point_beyond_an_edge_of_the_frame_is_visible(mode, axis, side):
+    whole_px = project(DEMO["true_points_mm"][0], K)
+    corners_px, along_px = np.array([(0, 0), DEPTH.shape[::-1]]), whole_px[:, axis]
+    corners_px[side, axis] = along_px.min() + np.ptp(along_px) * abs(side - 0.22)
+    (left, top), (right, bottom) = corners_px
+    depth, color = (image[top:bottom, left:right].copy() for image in (DEPTH, COLOR))
+    cut = replace(frame(depth, color), K=K - np.outer((left, top, 0), (0, 0, 1)))
+    (face,) = Tracker(mode).process(cut).faces
+    is_outside = ((face.points_px < 0) | (face.points_px > np.array(depth.shape[::-1]) - 1)).any(1)
+    assert is_outside.sum() >= 3 and not face.visible[is_outside].any()
+    assert face.visible.sum() > 25
+
+
+def half_covered(image, value):
+    covered = image.copy()
+    covered[round(project(DEMO["true_points_mm"][0, 30], K)[1]) :] = value
+    return covered
+
+
+@pytest.mark.parametrize(
+    ("mode", "worse"),
+    [
+        ("color", {"color": half_covered(COLOR, 150)}),
+        ("color", {"color": cv2.GaussianBlur(COLOR, (0, 0), 4)}),
+        (
+            "color",
+            {"color": COLOR // 20 + np.random.default_rng(0).integers(7, size=(*DEPTH.shape, 1))},
+        ),
+        (
+            "color",
+            {"color": cv2.resize(cv2.resize(COLOR, None, fx=0.2, fy=0.2), DEPTH.shape[::-1])},
+        ),
+        ("depth", {"depth": half_covered(DEPTH, 0)}),
+    ],
+    ids=["covered", "blurred", "dark", "far", "covered depth"],
+)
+def test_the_score_falls_as_a_face_gets_harder_to_see(mode, worse):
+    tracker = Tracker(mode)
+    (plain,), (harder,) = (tracker.process(frame(**images)).faces for images in ({}, worse))
+    assert plain.score > 0.95 and 1 - harder.score > 2 * (1 - plain.score)
+
+
+def test_the_score_was_calibrated_for_the_shipped_weights():
+    assert json.loads(SCORE_FILE.read_bytes())["weights"] == Tracker().weights_hash, (
+        "run python -m depthmark.training.score"
+    )

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from depthmark.engine.color.forests import read_forests
-from depthmark.engine.color.lighting import is_dark
 from depthmark.engine.color.route import ColorRoute
 from depthmark.engine.core.batching import Network, Task, gather
 from depthmark.engine.core.route import CONVERGED_MM, ONE_PASS, STARTING_PASSES, TRACKING_PASSES
@@ -17,7 +16,12 @@ from depthmark.engine.core.view import CAMERA_DOWN, look_at
 from depthmark.engine.depth.route import DepthRoute
 from depthmark.engine.tracking.fusion import fuse
 from depthmark.engine.tracking.image_scaling import RELIEF_RANGE_MM, place_in_depth, scale_by_depth
-from depthmark.engine.tracking.image_views import has_projector_dots, usable_views, would_show
+from depthmark.engine.tracking.image_views import (
+    has_projector_dots,
+    lit_image,
+    usable_views,
+    would_show,
+)
 from depthmark.engine.tracking.occupancy import is_metric, is_unoccupied
 from depthmark.engine.tracking.rejections import RejectionCache
 from depthmark.geometry import QUARTER_TURNS
@@ -126,8 +130,7 @@ class FaceEstimator:
         """Return the new faces that the image detector leads to, or only the larger ones."""
         if not sensors.images:
             return []
-        is_lit = len(sensors.images) == 1 or not is_dark(sensors.images[0].pixels)
-        image, faces = sensors.images[0 if is_lit else 1], list(search.known)
+        image, faces = lit_image(sensors), list(search.known)
         spare, to_depth = 0 if coarse_only else _SPARE_DETECTIONS, image.camera.to_depth[:3]
         low_threshold, quarter_turns = not (faces or coarse_only), search.quarter_turns
         for centre_mm, logit in self.color.detect(image, low_threshold, quarter_turns, coarse_only):

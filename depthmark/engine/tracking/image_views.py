@@ -15,6 +15,12 @@ _MIN_INSIDE_FRACTION = 0.6
 _WELL_LIT_LEVELS = (35, 240)
 
 
+def lit_image(sensors: SensorData) -> CameraImage:
+    """Return the preferred image, or the other one if that is too dark. There must be one."""
+    is_lit = len(sensors.images) == 1 or not is_dark(sensors.images[0].pixels)
+    return sensors.images[0 if is_lit else 1]
+
+
 def usable_views(sensors: SensorData, face: Measurement) -> Iterator[tuple[CameraImage, CropView]]:
     """Yield the images that may show the face, each with the view of it from that camera."""
     for image in sensors.images:
