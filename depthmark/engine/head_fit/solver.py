@@ -107,11 +107,11 @@ def step(
     gaze_by_eye: np.ndarray,
     ratios: np.ndarray,
     memory: float,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, float]:
     """Improve `rest_mm`, `shape_mm`, `correction` and `weights` in place, by one step.
 
     Args:
-        modes_mm: (modes, 3, M). This and the next three are the fields of `fitter.Basis`.
+        modes_mm: (modes, 3, M). This and the next three are the fields of `expression.Basis`.
         probe_modes_mm: (modes, N).
         normals: (3, N).
         probe_landmarks: (N,).
@@ -136,7 +136,8 @@ def step(
         memory: The share of a small change of a weight that smoothing holds back.
 
     Returns:
-        The normal equations, with the priors, and their solution.
+        The normal equations, with the priors; their solution; and the chi-square that is left in
+        the landmarks.
     """
     for eye in range(2):
         _read_gaze(weights[0, NUM_EXPRESSIONS + 4 * eye :], eye, gaze_by_eye, pose, rest_view)
@@ -173,6 +174,12 @@ def step(
         system[first_shape + n, unknowns] += pull - sparsity
 
     change = _solve(system.copy(), first_shape, weights[0])
+    for term in range(unknowns):
+        for row in range(_PROBE_ROW):
+            rows[unknowns, row] -= change[term] * rows[term, row]
+    misfit = 0.0
+    for row in range(_PROBE_ROW):
+        misfit += rows[unknowns, row] ** 2
     _turn(correction, change)
     for mode in range(len(identity_prior)):
         _add_mode(rest_mm, modes_mm[mode], change[POSE_TERMS + mode], rest_mm.shape[1])
@@ -180,7 +187,7 @@ def step(
     for n in range(weights.shape[1]):
         back = weights[1, n] - weights[0, n]
         weights[1, n] = weights[0, n] + back * memory / (1 + (back / _STILL_WEIGHT) ** 4)
-    return system, change
+    return system, change, misfit
 
 
 @compiled(inline="always")
