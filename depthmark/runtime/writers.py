@@ -28,10 +28,12 @@ def run_metadata(settings: Settings) -> RunMetadata:
     """Return the version, weights and settings that shape the results. No folder is named."""
     folders = route_folders(settings.weights, settings.mode)
     values = (
-        settings.model_dump(include=TRACKER_SETTINGS - {"weights"}) | settings.source_overrides()
+        settings.model_dump(include=TRACKER_SETTINGS - {"weights", "neutral"})
+        | settings.source_overrides()
     )
-    if isinstance(settings.intrinsics, Path):
-        values["intrinsics"] = os.fsencode(settings.intrinsics.name).decode(errors="replace")
+    for name, path in (("intrinsics", settings.intrinsics), ("neutral", settings.neutral)):
+        if isinstance(path, Path):
+            values[name] = os.fsencode(path.name).decode(errors="replace")
     scheme = read_scheme(folders)
     return RunMetadata(
         __version__, weights_hash(folders), values, scheme.names if scheme else POINT_NAMES

@@ -97,7 +97,7 @@ def test_stored_coefficients_keep_their_meaning():
 
 def test_the_mesh_is_built_without_numba():
     program = (
-        "import sys, depthmark; from depthmark import mesh; depthmark.MESH_TRIANGLES; mesh.rig(None);"
+        "import sys; from depthmark import MESH_TRIANGLES, mesh; mesh.rig(None);"
         "assert not {'numba', 'onnxruntime', 'cv2'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

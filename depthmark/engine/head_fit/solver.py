@@ -29,6 +29,7 @@ _SWEEPS, _CONVERGED_WEIGHT = 150, 2e-4
 _MAX_GAP_MM = 12.0  # A reading so far from the model is of hair or of a hand.
 _HIDDEN_GAIN = 2.0  # on the deviation of a landmark that is out of sight
 _STILL_WEIGHT = 0.1  # A larger change of a weight passes unsmoothed.
+_CLEAR_WEIGHT = 0.5  # The pull towards 0 is halved at this weight.
 _MAX_WEIGHT = 2.0  # Real faces move further than the model's shapes.
 _FAST: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
 # These are called only from compiled code, and compile faster without the wrappers.
@@ -171,7 +172,9 @@ def step(
         sparsity, to_zero, to_network = shape_priors[0, n], shape_priors[1, n], shape_priors[2, n]
         system[first_shape + n, first_shape + n] += to_zero + to_network
         pull = to_network * max(expression[n], 0) - (to_zero + to_network) * weights[0, n]
-        system[first_shape + n, unknowns] += pull - sparsity
+        # Reweighting the L1 penalty keeps it from shrinking a shape that is clearly active.
+        pull -= sparsity / (1 + weights[0, n] / _CLEAR_WEIGHT)
+        system[first_shape + n, unknowns] += pull
 
     change = _solve(system.copy(), first_shape, weights[0])
     for term in range(unknowns):
