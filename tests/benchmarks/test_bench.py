@@ -6,7 +6,7 @@ import pytest
 from helpers import run
 
 from depthmark import Tracker
-from depthmark.benchmarks.speed import crowds, files
+from depthmark.benchmarks.speed import crowds, files, tracker
 from depthmark.benchmarks.speed.sample_files import SAMPLE_FILES
 from depthmark.benchmarks.speed.tracker import bench_frames
 from depthmark.config import Settings
@@ -50,3 +50,23 @@ def test_each_output_is_timed_for_one_face_and_ten(clip, monkeypatch):
     monkeypatch.setattr(files, "_RESULTS", 3)
     figures = files.outputs(clip, Settings())
     assert set(figures["1 faces"]) == set(figures["10 faces"]) > {"csv", "vmc", "overlay"}
+
+
+def test_speed_sets_each_mode_against_its_peer_with_default_settings(clip, monkeypatch):
+    asked, trackers, make_tracker = [], [], tracker.make_tracker
+
+    def peer(_python, _images, kind, _calls, period_s):
+        asked.append((kind, period_s))
+        return {"mean_ms": 1e6, "cpu_ms": 2e6}
+
+    monkeypatch.setattr(tracker, "_RUNS", 1)
+    monkeypatch.setattr(tracker, "_PACES", {"at_30_hz": (2, tracker._PACES["at_30_hz"][1])})
+    monkeypatch.setattr(tracker, "time_peer", peer)
+    monkeypatch.setattr(tracker, "make_tracker", lambda s: trackers.append(s) or make_tracker(s))
+    figures = tracker.speed(clip, "python", Settings())["at_30_hz"]
+    assert asked == [("lean", 1 / 30), ("refined", 1 / 30), ("refined", 1 / 30)]
+    for mode, settings in zip(("depth", "color", "fused"), trackers, strict=True):
+        assert settings.model_dump(exclude_defaults=True) == {"mode": mode}
+        assert figures[mode]["found"] == 1
+        assert figures[mode]["times_faster"] == 1e6 / figures[mode]["mean_ms"]
+        assert figures[mode]["times_less_cpu"] == 2e6 / figures[mode]["cpu_ms"]

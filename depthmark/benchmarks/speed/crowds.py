@@ -17,14 +17,14 @@ from depthmark.frame import Frame
 from depthmark.geometry import square_pinhole
 
 _SIZES = ((424, 240), (848, 480), (1280, 720))
-_GRIDS = {1: (1, 1), 4: (4, 1), 10: (5, 2)}  # columns and rows
+_GRIDS = {1: (1, 1), 4: (4, 1), 10: (5, 2)}  # The columns and the rows.
 _FRAMES, _CALLS, _FIRSTS = 24, 96, 5
 _SHUFFLED_PX = 16
-_KEPT_WIDTH, _KEPT_HEIGHT = 0.36, 0.8  # of the clip's frame, around its middle
+_KEPT_WIDTH, _KEPT_HEIGHT = 0.36, 0.8  # This much around the frame's middle holds the head.
 
 
 def _crowd(frame: Frame, size: tuple[int, int], faces: int) -> Frame:
-    """Copies of the frame's middle. Smaller ones are set back, so that they keep their size."""
+    """Return copies of the frame's middle. Smaller ones are set back, to keep their size."""
     assert not (frame.depth is None or frame.color is None or frame.K is None)
     (height, width), (columns, rows) = frame.depth.shape, _GRIDS[faces]
     shrink = min(1, 1 / (columns * _KEPT_WIDTH), 1 / (rows * _KEPT_HEIGHT))
@@ -45,7 +45,7 @@ def _crowd(frame: Frame, size: tuple[int, int], faces: int) -> Frame:
 
 
 def faceless(frame: Frame) -> Frame:
-    """In shuffled bands, which leaves as much to search and nothing to find."""
+    """Return the frame in shuffled bands, which leave as much to search and nothing to find."""
     assert frame.depth is not None and frame.color is not None
     rng, band_px = np.random.default_rng(0), _SHUFFLED_PX * len(frame.depth) // 480
     rows, columns = (
@@ -67,7 +67,7 @@ def _first_frame(tracker: Tracker, frame: Frame) -> dict[str, float]:
 
 
 def crowds(clip: list[Frame], peer_python: Path | None, settings: Settings) -> dict[str, Any]:
-    """`max_faces` is the number that there are, and the default for none."""
+    """Time each crowd in a loop, with `max_faces` at its size, or at the default for no face."""
     figures: dict[str, Any] = {}
     modes = ("depth", "color", "fused") if settings.mode == "auto" else (settings.mode,)
     for size, faces in product(_SIZES, (0, *_GRIDS)):
@@ -83,5 +83,5 @@ def crowds(clip: list[Frame], peer_python: Path | None, settings: Settings) -> d
         if peer_python and not faces:
             with TemporaryDirectory() as folder:
                 np.save(images := Path(folder, "images.npy"), np.array([f.color for f in frames]))
-                row["mediapipe_lean"] = time_peer(peer_python, "lean", images, _CALLS, 0)
+                row["mediapipe_lean"] = time_peer(peer_python, images, "lean", _CALLS, 0)
     return figures

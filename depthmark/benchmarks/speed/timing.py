@@ -10,11 +10,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+Timing = dict[str, float]
+
 _WARM_UP_CALLS = 15
 
 
-def time_calls(call: Callable[[int], int], calls: int, period_s: float) -> dict[str, float]:
-    """`call(n)` handles the n-th frame and says how many faces it found."""
+def time_calls(call: Callable[[int], int], calls: int, period_s: float) -> Timing:
+    """Return the calls' mean and 99th percentile, their CPU time, and the faces found in each.
+
+    Args:
+        call: Handles the frame with the given number, and returns how many faces it found.
+        calls: How many calls are timed, after a few that are not.
+        period_s: The time from the start of one call to the next, or 0 for a loop.
+
+    The CPU time is that of all the process's threads, also between the calls.
+    """
     for number in range(_WARM_UP_CALLS):
         call(number)
     times_ms, found, cpu_start_s = [], 0, time.process_time()
@@ -33,7 +43,7 @@ def time_calls(call: Callable[[int], int], calls: int, period_s: float) -> dict[
     }
 
 
-def _time_mediapipe(kind: str, images_path: str, calls: int, period_s: float) -> dict[str, float]:
+def _time_mediapipe(kind: str, images_path: str, calls: int, period_s: float) -> Timing:
     import mediapipe
 
     images = np.load(images_path)
