@@ -7,9 +7,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from depthmark.benchmarks.accuracy.real import clips, kinect, lids, movement, photos, scans
+from depthmark.benchmarks.accuracy import score
+from depthmark.benchmarks.accuracy.real import (
+    clips,
+    kinect,
+    lids,
+    movement,
+    photos,
+    scans,
+)
 from depthmark.benchmarks.accuracy.real import head_fit as real_fit
-from depthmark.benchmarks.accuracy.rendered import expressions, stills, study, takes
+from depthmark.benchmarks.accuracy.rendered import expressions, rooms, stills, study, takes
 from depthmark.benchmarks.accuracy.rendered import head_fit as rendered_fit
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
@@ -43,6 +51,8 @@ _BENCHMARKS: dict[str, Benchmark] = {
     "blendshapes": rendered_fit.blendshapes,
     "neutral": real_fit.neutral,
     "nod": real_fit.nod,
+    "rooms": rooms.rooms,
+    "score": _by_folder(score.on_photos, score.on_renders),
     "kinect": kinect.kinect,
     "clips": clips.clips,
     "300w": photos.landmarks,
@@ -87,6 +97,6 @@ def evaluate(
         raise DepthmarkError("scenes, and only scenes, needs --backgrounds: photos without faces")
     if name in ("scans", "meshes"):
         return {"weights": new_tracker().weights_hash} | getattr(scans, name)(folder, weights)
-    score = partial(photos.scenes, backgrounds) if backgrounds else _BENCHMARKS[name]
-    figures = score(folder, new_tracker, **options)
+    benchmark = partial(photos.scenes, backgrounds) if backgrounds else _BENCHMARKS[name]
+    figures = benchmark(folder, new_tracker, **options)
     return {"weights": new_tracker(mode="auto").weights_hash} | figures

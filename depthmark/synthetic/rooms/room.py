@@ -8,6 +8,8 @@ from depthmark.synthetic import props
 from depthmark.synthetic.canvas import Canvas
 from depthmark.synthetic.rooms.objects import OBJECTS
 from depthmark.synthetic.scene import log_uniform
+from depthmark.synthetic.sensor_noise import smooth_noise
+from depthmark.synthetic.sequences import light
 
 _TUMBLED_FRACTION = 0.25
 _OBJECT_COUNTS = (4, 15)
@@ -54,3 +56,14 @@ def draw_room(canvas: Canvas, rng: Generator, distance_mm: float) -> np.ndarray:
         canvas.plane(normal * (distance_mm * reach + 150), normal)
         label_what_is_new()
     return labels
+
+
+def photograph_room(canvas: Canvas, labels: np.ndarray, rng: Generator) -> np.ndarray:
+    """Return a lit (H, W, 3) colour image of a room, given the labels that `draw_room` returned."""
+    count = int(labels.max()) + 1
+    colors = rng.uniform(50, 255, (count, 1)) * rng.uniform(0.7, 1, (count, 3))
+    pattern = np.tanh(3 * smooth_noise(rng, labels.shape, log_uniform(rng, 1, 12)))
+    # `light` expects pixels of about 1.75 mm, which the logarithm gives at every distance.
+    shade = light(np.log(canvas.depth_mm) * np.float32(1.75 * canvas.K[0, 0]))
+    shade = shade * (1 + pattern * rng.uniform(-0.4, 0.4, count).clip(0)[labels])
+    return (colors[labels] * shade[..., None]).clip(0, 255).astype(np.uint8)
