@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import count
 
 import cv2
 import numpy as np
@@ -8,8 +9,15 @@ from helpers import DEMO, shared_data
 
 from depthmark import Frame, Tracker
 from depthmark.capture.sources import open_source
-from depthmark.engine.tracking.quality import SCORE_FILE
+from depthmark.engine.backends.select import ONNX
+from depthmark.engine.core.batching import run
+from depthmark.engine.core.types import SensorData
+from depthmark.engine.preprocess import Preprocessor
+from depthmark.engine.tracking.estimator import FaceEstimator
+from depthmark.engine.tracking.quality import SCORE_FILE, is_convincing
+from depthmark.engine.tracking.tracks import TrackManager
 from depthmark.geometry import project
+from depthmark.models.weight_files import route_folders
 
 K = DEMO["K"]
 DEPTH, COLOR = DEMO["depth"][0], DEMO["color"][0]
@@ -28,6 +36,26 @@ def frame(depth=DEPTH, color=COLOR):
 )
 def test_only_a_well_lit_image_can_rule_out_the_face_that_depth_finds(color, faces):
     assert len(Tracker().process(frame(color=color)).faces) == faces
+
+
+def measured(mode):
+    """The demo's first face as one route has it, and its whole frame as the engine has that."""
+    tracks = TrackManager(FaceEstimator(route_folders(None, mode), ONNX.load), 1)
+    run(tracks.update(Preprocessor(mode).prepare(frame()).sensors, 0.03))
+    return tracks.assign_ids(count())[0].latest, Preprocessor("auto").prepare(frame()).sensors
+
+
+@pytest.mark.parametrize("mode", ["depth", "color"])
+def test_a_doubtful_face_starts_no_track_if_the_other_sensor_could_have_confirmed_it(mode):
+    clear, both = measured(mode)
+    doubtful = clear._replace(sigma_mm=np.full_like(clear.sigma_mm, 6))
+    (image,), depth = both.images, both.depth
+    other_is_blind = {
+        "depth": SensorData(depth, [image._replace(pixels=image.pixels // 20)]),
+        "color": SensorData(depth._replace(readings=depth.readings * 0), [image]),
+    }[mode]
+    assert is_convincing(clear, both) and not is_convincing(doubtful, both)
+    assert is_convincing(doubtful, other_is_blind)
 
 
 @pytest.mark.parametrize("mode", ["auto", "color"])

@@ -23,6 +23,7 @@ from depthmark.engine.tracking.image_views import (
     would_show,
 )
 from depthmark.engine.tracking.occupancy import is_metric, is_unoccupied
+from depthmark.engine.tracking.quality import is_convincing
 from depthmark.engine.tracking.rejections import RejectionCache
 from depthmark.geometry import QUARTER_TURNS
 
@@ -116,6 +117,7 @@ class FaceEstimator:
                 first
                 and is_unoccupied(faces, first.centre_mm, True)
                 and (face := (yield from self._start_from_depth(sensors, depth, first)))
+                and is_convincing(face, sensors)
             ):
                 faces.append(face)
             else:
@@ -146,7 +148,8 @@ class FaceEstimator:
             ):
                 face = yield from self.color.average_augmented(image, face)
                 face = yield from self._add_depth(sensors, image, face, last=None)
-                if is_unoccupied(faces, face.centre_mm, is_metric(face)):
+                is_new = is_unoccupied(faces, face.centre_mm, is_metric(face))
+                if is_new and is_convincing(face, sensors):
                     faces.append(face)
                 spare += 1  # A crowd has more near misses.
             else:

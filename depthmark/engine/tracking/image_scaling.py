@@ -55,6 +55,11 @@ def scale_by_depth(
     return placed._replace(modality="color_scaled", points_mm=points_mm, bias_sigma_mm=sigma_mm)
 
 
+def has_surface_under(face: Measurement, depth: DepthImage) -> bool:
+    """Return whether depth has enough readings under the face to say what is there."""
+    return len(_surface_under(face, depth)[1]) >= _MIN_READINGS
+
+
 def _surface_under(face: Measurement, depth: DepthImage) -> tuple[np.ndarray, np.ndarray]:
     """Return the face's inner points that are in sight and have a reading, and those readings."""
     points_mm = face.points_mm[INNER][face.visible[INNER] & (face.points_mm[INNER, 2] > 0)]

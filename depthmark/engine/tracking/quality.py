@@ -11,9 +11,12 @@ from functools import cache
 
 import numpy as np
 
+from depthmark.engine.color.crop import face_region
+from depthmark.engine.color.lighting import is_dark
 from depthmark.engine.core.camera_model import IDENTITY, NO_DISTORTION, to_pixels
 from depthmark.engine.core.types import Measurement, SensorData
-from depthmark.engine.tracking.image_views import lit_image
+from depthmark.engine.tracking.image_scaling import has_surface_under
+from depthmark.engine.tracking.image_views import lit_image, usable_views
 from depthmark.models.spec import JAW, WEIGHTS_DIR
 from depthmark.utils.compiled import compiled
 
@@ -22,6 +25,7 @@ SCORE_FILE = WEIGHTS_DIR / "score.json"
 # A network draws a point that is just outside the frame inwards, so this band counts as outside.
 _EDGE_MM, _EDGE_SIGMAS = 2.0, 2.0
 _FIRST_INNER = JAW.stop
+_MIN_DISPUTED_SCORES = {"depth": 0.5, "color": 0.8}
 
 # What a camera sees: the fields of its `CameraModel`, and then its image's height and width.
 _Frustum = tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, ...]]
@@ -39,6 +43,22 @@ def assess(face: Measurement, sensors: SensorData) -> Measurement:
     constant, per_log_sigma, per_hidden = _coefficients()[face.modality]
     logit = constant + per_log_sigma * log_sigma + per_hidden * hidden
     return face._replace(score=0.5 + 0.5 * math.tanh(logit / 2), visible=visible)
+
+
+def is_convincing(face: Measurement, sensors: SensorData) -> bool:
+    """Return whether a new face may start a track, given what the other sensor has there.
+
+    Clutter can look like a face to one sensor, but seldom like a clear one. So a face needs a good
+    score if the other sensor has a view of its place, and could not confirm it.
+    """
+    if face.modality == "depth":
+        regions = (face_region(image, view) for image, view in usable_views(sensors, face))
+        is_disputed = not all(map(is_dark, regions))
+    elif face.modality == "color":
+        is_disputed = sensors.depth is not None and has_surface_under(face, sensors.depth)
+    else:
+        return True
+    return not is_disputed or assess(face, sensors).score > _MIN_DISPUTED_SCORES[face.modality]
 
 
 def score_features(face: Measurement, sensors: SensorData) -> tuple[np.ndarray, float, float]:
