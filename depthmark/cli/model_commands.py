@@ -14,7 +14,7 @@ from depthmark.utils.console import BAD_INPUT
 def train(
     data: Annotated[
         list[str],
-        Argument(metavar="[NAME] DIR", help="ICT-FaceKit; 300-W after `color`; or labelled data."),
+        Argument(metavar="[NAME] DIR", help="ICT-FaceKit; photos after `color`; or labelled data."),
     ],
     out: Annotated[Path, Option(help="The run's folder. A run that is there is resumed.")],
     finetune: Annotated[
@@ -22,6 +22,10 @@ def train(
     ] = False,
     head_model: Annotated[Path | None, Option(help="For color: ICT-FaceKit.")] = None,
     backgrounds: Annotated[Path | None, Option(help="For color: photos without faces.")] = None,
+    mediapipe_python: Annotated[
+        Path | None, Option(help="For color: it labels the photos.")
+    ] = None,
+    weights: Annotated[Path | None, Option(metavar="DIR", help="Weights to continue from.")] = None,
     only: Annotated[Literal["landmarker", "detector"] | None, Option(help="For depth.")] = None,
     fusion: Annotated[Literal["stacked", "per-map"], Option(help="For depth's maps.")] = "stacked",
     seed: Annotated[int, Option(min=0)] = 0,
@@ -31,28 +35,28 @@ def train(
     threads: Annotated[int, Option(min=1)] = min(os.cpu_count() or 1, 8),
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Train the depth networks on rendered heads, the colour route on 300-W, or your own points."""
+    """Train the depth networks on renders, the colour route on photos, or your own points."""
     with requires_extra("train", "training"):
         from depthmark.finetune.run import run_finetune
         from depthmark.training.color.train import train_color
         from depthmark.training.depth.train import FULL_SIZE, train_depth
         from depthmark.training.run import Run
 
-    run = Run(out, seed, renders, steps, threads, overwrite, device)
+    run = Run(out, seed, renders, steps, threads, overwrite, device, weights)
     failed = 0
     match data:
         case [*name, folder] if (
             finetune and len(name) < 2 and not (head_model or backgrounds or only)
         ):
             failed = run_finetune(run, name[0] if name else "own", Path(folder))
-        case ["color", photos] if head_model and backgrounds and not (only or finetune):
-            train_color(run, Path(photos), head_model, backgrounds)
+        case ["color", photos] if head_model and not (only or finetune):
+            train_color(run, Path(photos), head_model, backgrounds, mediapipe_python)
         case [model] if model != "color" and not (head_model or backgrounds or finetune):
             train_depth(run, Path(model), [only] if only else list(FULL_SIZE), fusion)
         case _:
             raise DepthmarkError(
                 "give either `train ICT-FaceKit`, `train --finetune [NAME] DIR`, or "
-                "`train color 300W --head-model ICT-FaceKit --backgrounds PHOTOS`"
+                "`train color PHOTOS --head-model ICT-FaceKit`"
             )
     print(f"Use them with --weights {run.weights}")
     raise SystemExit(BAD_INPUT if failed else 0)

@@ -1,7 +1,6 @@
 """300-W and the photos without faces, and which of them training may see."""
 
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
@@ -19,7 +18,6 @@ FOLDERS = {
 }
 _VALIDATION_ONE_IN = 14
 _TEST_BACKGROUNDS = 100
-_LARGEST_BACKGROUND_PX = 640
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -67,11 +65,6 @@ def backgrounds(folder: Path, held_out: bool) -> list[Path]:
 
 def read_grey(path: Path) -> np.ndarray:
     return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2GRAY)
-
-
-def read_backgrounds(folder: Path, held_out: bool) -> Iterator[np.ndarray]:
-    for grey in map(read_grey, backgrounds(folder, held_out)):
-        yield shrink(grey, min(_LARGEST_BACKGROUND_PX / max(grey.shape), 1))
 
 
 def shrink(image: np.ndarray, zoom: float) -> np.ndarray:

@@ -10,8 +10,15 @@ from torch import Tensor, nn
 from depthmark.models.affine_start import AffineStart
 from depthmark.models.color_landmarker import ColorLandmarker
 from depthmark.models.detector import Detector
+from depthmark.models.eyes import EyeEstimate, EyeNetwork
 from depthmark.models.landmarker import Estimate, Landmarker
-from depthmark.models.spec import CROP_PX, DETECTOR_CHANNELS, IMAGE_CROP_PX, LBP_MODES
+from depthmark.models.spec import (
+    CROP_PX,
+    DETECTOR_CHANNELS,
+    EYE_WINDOW_PX,
+    IMAGE_CROP_PX,
+    LBP_MODES,
+)
 
 
 class NetworkSpec(NamedTuple):
@@ -33,5 +40,6 @@ NETWORKS = {
         ColorLandmarker, ((1, _FINE), (1, _MIDDLE), (LBP_MODES, _MIDDLE)), Estimate._fields
     ),
     "color_detector": NetworkSpec(partial(Detector, 1), ((1, 64),), ("cells",), any_size=True),
+    "eyes": NetworkSpec(EyeNetwork, ((2, EYE_WINDOW_PX), (4, 1)), EyeEstimate._fields),
     "affine_start": NetworkSpec(AffineStart, ((1, _COARSE),), ("affine", "shape")),
 }

@@ -24,6 +24,16 @@ IMAGE_PITCH_MM = 1.5
 IMAGE_MIDDLE_PX = (IMAGE_CROP_PX - 1) / 2
 LBP_MODES = 3
 
+# The eye network's window is centred above the middle of the eye's corners, to take in the brow.
+EYE_WINDOW_PX = 64
+EYE_WINDOW_PITCH_MM = 1.0
+EYE_WINDOW_RISE_MM = 10.0
+EYE_WINDOW_POINTS = 12  # Six are on the lids, five on the brow, and the last is the iris.
+# The right side comes first. An eye runs from its outer corner along the upper lid, and back along
+# the lower one. A brow runs from its outer end.
+EYE_POINTS = np.array([(36, 37, 38, 39, 40, 41), (45, 44, 43, 42, 47, 46)])
+BROW_POINTS = np.array([(17, 18, 19, 20, 21), (26, 25, 24, 23, 22)])
+
 DETECTOR_STRIDE_PX = 8
 DETECTOR_CHANNELS = 4
 

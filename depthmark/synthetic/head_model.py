@@ -21,6 +21,7 @@ _CELL_MM = {
     "M_ScleraLeft": 4.0,
     "M_ScleraRight": 4.0,
 }
+_FINE_CELL_MM = dict.fromkeys(("M_Face", "M_ScleraLeft", "M_ScleraRight"), 0.01)
 _NEUTRAL_MESH = "generic_neutral_mesh.obj"
 
 
@@ -38,6 +39,7 @@ class HeadModel:
     is_skin: np.ndarray  # (V,)
     is_teeth: np.ndarray
     is_gums: np.ndarray
+    is_eyeball: np.ndarray  # (2, V): the right eye, then the left
 
 
 def is_head_model(path: Path) -> bool:
@@ -46,11 +48,11 @@ def is_head_model(path: Path) -> bool:
     return path.is_file() or any((path / name).exists() for name in names)
 
 
-def load_head_model(path: Path) -> HeadModel:
-    """Return the thinned model. `path` is as for `read_ict_facekit`."""
+def load_head_model(path: Path, fine_face: bool = False) -> HeadModel:
+    """Return the thinned model at `path`. A `fine_face` keeps all the vertices of the face."""
     arrays = read_ict_facekit(path)
     try:
-        return _thin(arrays)
+        return _thin(arrays, _CELL_MM | _FINE_CELL_MM if fine_face else _CELL_MM)
     except (ValueError, KeyError) as error:
         raise _unusable(path, error) from error
 
@@ -122,7 +124,7 @@ def _read_folder(folder: Path) -> dict[str, np.ndarray]:
     }
 
 
-def _thin(arrays: dict[str, np.ndarray]) -> HeadModel:
+def _thin(arrays: dict[str, np.ndarray], cells_mm: dict[str, float]) -> HeadModel:
     """Keep one vertex in each grid cell: the full mesh is far finer than any depth sensor."""
     names = arrays["expression_names"].tolist()
     expression = arrays["expression"][[names.index(name) for name in EXPRESSIONS]]
@@ -132,7 +134,7 @@ def _thin(arrays: dict[str, np.ndarray]) -> HeadModel:
 
     merged_into = np.arange(len(open_mm))
     part_names = np.full(len(open_mm), "", object)
-    for name, cell_mm in reversed(_CELL_MM.items()):
+    for name, cell_mm in reversed(cells_mm.items()):
         part = np.unique(arrays["triangles"][material == name])
         cells = np.round(open_mm[part] / cell_mm)
         _, first, cell = np.unique(cells, axis=0, return_index=True, return_inverse=True)
@@ -158,4 +160,5 @@ def _thin(arrays: dict[str, np.ndarray]) -> HeadModel:
         is_skin=np.isin(part_names, ["M_Face", "M_BackHead"]),
         is_teeth=part_names == "M_Teeth",
         is_gums=part_names == "M_GumsTongue",
+        is_eyeball=np.array([part_names == f"M_Sclera{side}" for side in ("Right", "Left")]),
     )

@@ -39,6 +39,7 @@ class GroundTruth:
     size: float  # the spread of this person's landmarks at rest, against the average face's
     expression: np.ndarray
     cheeks_mm: np.ndarray  # (17, N, 3): see `outline`
+    eyeballs_mm: np.ndarray  # (2, 3): the points that the right and the left eye turn about
 
 
 def ramp(values: np.ndarray, width: float) -> np.ndarray:
@@ -70,6 +71,8 @@ class PersonRenderer:
         self._average_mm = model.neutral[:NUM_LANDMARKS]
         self._feature_moves = feature_moves(model.neutral)
         self.cheeks = cheek_lines(model)
+        counts = model.is_eyeball.sum(axis=1, keepdims=True).clip(1)
+        self._eyeball_means = (model.is_eyeball / counts).astype(np.float32)
 
     def draw(
         self, canvas: Canvas, rng: Generator, placement: Placement, bare: bool = False
@@ -108,6 +111,7 @@ class PersonRenderer:
             size=placement.size * spread_mm(at_rest) / spread_mm(self._average_mm),
             expression=placement.expression,
             cheeks_mm=cheeks @ scaled.T + pose[:3, 3],
+            eyeballs_mm=self._eyeball_means @ vertices @ scaled.T + pose[:3, 3],
         )
 
     def bare_vertices_mm(self, rng: Generator, placement: Placement) -> np.ndarray:

@@ -1,10 +1,10 @@
 """The training loop that every network shares. A resumed run equals an unbroken one."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,46 +13,95 @@ import torch
 from numpy.random import Generator, default_rng
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from depthmark.models.deploy import learned_stacks
-from depthmark.training.muon import Muon
+from depthmark.training.shards import use_one_thread
+from depthmark.training.steps import Batch, Losses, Stepper
 from depthmark.utils.prefetch import prefetch
 
-Batch = dict[str, Tensor]
-
-_CHECKPOINT_STEPS = 500
+_CHECKPOINT_STEPS = 1000
 _VALIDATION_BATCH = 250
 _WARM_UP_STEPS = 100
-_DECAY_FRACTION = 0.6  # the rate is constant before this last part, so a run can be lengthened
+_DECAY_FRACTION = 0.6  # The rate is constant before this last part, so a run can be lengthened.
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """A network, how to make a batch out of its samples, and what to minimise."""
+
     network: nn.Module
     make_batch: Callable[[list[np.void], Generator], Batch]
-    losses: Callable[[nn.Module, Batch], dict[str, Tensor]]  # "loss", and figures to report
+    losses: Losses
     batch_size: int
     learning_rate: float
     weight_decay: float = 0.03
 
 
 def stack(examples: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """Join each field of the examples into one float32 array."""
     return {name: np.array([e[name] for e in examples], np.float32) for name in examples[0]}
 
 
 def as_tensors(arrays: dict[str, np.ndarray]) -> Batch:
+    """Return tensors that share the arrays' memory."""
     return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
 
-def to_device(batch: Batch, device: str) -> Batch:
+def to_device(batch: Batch, device: str | torch.device) -> Batch:
+    """Return the batch on that device."""
     return {name: values.to(device) for name, values in batch.items()}
 
 
+@cache
+def on_device(constant: Tensor, device: torch.device) -> Tensor:
+    """Return a constant's copy on a device. It is made once, since a CUDA graph cannot make it."""
+    return constant.to(device)
+
+
 def draw(shards: list[np.ndarray], count: int, rng: Generator) -> list[np.void]:
-    """From each shard equally often, whatever its length."""
+    """Draw random samples, from each shard equally often whatever its length."""
     chosen = [shards[number] for number in rng.integers(len(shards), size=count)]
     return [shard[rng.integers(len(shard))] for shard in chosen]
+
+
+@dataclass(frozen=True)
+class _Batches(Dataset[Batch]):
+    recipe: Recipe
+    shards: list[np.ndarray]
+    seed: int
+
+    def __getitem__(self, step: int) -> Batch:
+        rng = default_rng([self.seed, step])
+        return self.recipe.make_batch(draw(self.shards, self.recipe.batch_size, rng), rng)
+
+
+def batches(
+    recipe: Recipe, shards: list[np.ndarray], seed: int, steps: range, workers: int
+) -> Iterable[Batch]:
+    """Return each step's batch, which the seed and the step's number alone decide.
+
+    Worker processes make them for a GPU. They must be forked to share the shards, so other systems
+    than Linux use a thread, as does a run with no workers.
+    """
+    dataset = _Batches(recipe, shards, seed)
+    if not workers or sys.platform != "linux":
+        return prefetch(map(dataset.__getitem__, steps))
+    return DataLoader(
+        dataset,
+        batch_size=None,
+        sampler=steps,
+        num_workers=workers,
+        pin_memory=True,
+        worker_init_fn=lambda _: use_one_thread(),
+        multiprocessing_context="fork",
+    )
+
+
+def _schedule(done: int, steps: int) -> Iterator[tuple[int, float]]:
+    """Yield each remaining step, with its fraction of the learning rate."""
+    for step in range(done + 1, steps + 1):
+        yield step, min(1, step / _WARM_UP_STEPS, (steps + 1 - step) / (steps * _DECAY_FRACTION))
 
 
 def fit(
@@ -63,11 +112,23 @@ def fit(
     steps: int,
     seed: int,
     device: str = "cpu",
+    workers: int = 0,
 ) -> None:
-    """Train to step `steps`, from `checkpoint` if it exists. The curve is written beside it."""
+    """Train the recipe's network in place, and leave it on the CPU.
+
+    Args:
+        recipe: What to train.
+        training: The shards to learn from.
+        validation: The shards for the validation curve, which is written beside the checkpoint.
+        checkpoint: Where the state is saved. If it exists, the run continues from it.
+        steps: The number of the last step.
+        seed: It decides every batch.
+        device: "cpu" or "cuda".
+        workers: How many processes make the batches for a GPU.
+    """
     network = recipe.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimisers = _optimisers(recipe)
-    done = _restore(checkpoint, network, optimisers) if checkpoint.exists() else 0
+    stepper = Stepper(network, recipe.losses, recipe.weight_decay)
+    done = _restore(checkpoint, network, stepper.optimisers) if checkpoint.exists() else 0
     held_out = [sample for shard in validation for sample in shard]
     checks = [
         to_device(
@@ -75,71 +136,28 @@ def fit(
         )
         for start in range(0, len(held_out), _VALIDATION_BATCH)
     ]
-    batches = _batches(recipe, training, seed, range(done + 1, steps + 1))
-    progress = tqdm(batches, checkpoint.stem, steps, initial=done, mininterval=1)
+    remaining = batches(recipe, training, seed, range(done + 1, steps + 1), workers)
+    progress = tqdm(remaining, checkpoint.stem, steps, initial=done, mininterval=1)
     losses = []
-    for step, batch in progress:
-        torch.manual_seed(seed + step)  # for dropout
-        network.train().zero_grad()
-        with _in_bfloat16(network):
-            loss = recipe.losses(network, to_device(batch, device))["loss"]
-        loss.backward()
-        losses.append(loss.item())
-        nn.utils.clip_grad_norm_(network.parameters(), 10.0)
-        rate = min(1, step / _WARM_UP_STEPS, (steps + 1 - step) / (steps * _DECAY_FRACTION))
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = recipe.learning_rate * rate
-            optimiser.step()
-        if step % _CHECKPOINT_STEPS == 0 or step == steps:
-            figures = _validate(recipe, checks)
-            progress.set_postfix(figures)
-            _save(checkpoint, network, optimisers, step)
-            with checkpoint.with_suffix(".jsonl").open("a", encoding="utf-8") as curve:
-                line = {"step": step, "training_loss": round(float(np.mean(losses)), 4), **figures}
-                print(json.dumps(line), file=curve)
-            losses.clear()
+
+    def record(step: int) -> None:
+        progress.set_postfix(figures := _validate(recipe, checks))
+        _save(checkpoint, network, stepper.optimisers, step)
+        line = {"step": step, "training_loss": round(torch.stack(losses).mean().item(), 4)}
+        with checkpoint.with_suffix(".jsonl").open("a", encoding="utf-8") as curve:
+            print(json.dumps(line | figures), file=curve)
+        losses.clear()
+
+    # cuDNN would otherwise round the attribute maps' sums to ten bits.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        for batch, (step, fraction) in zip(progress, _schedule(done, steps), strict=False):
+            torch.default_generator.manual_seed(seed + step)  # This seeds the dropout.
+            losses.append(stepper.step(batch, recipe.learning_rate * fraction))
+            if step % _CHECKPOINT_STEPS == 0:
+                record(step)
+        if losses:
+            record(step)
     network.cpu().eval()
-
-
-@contextmanager
-def _in_bfloat16(network: nn.Module) -> Iterator[None]:
-    """A CPU that has it learns 1.4 times as fast. Any other only emulates it."""
-    has_it = torch.cpu.get_capabilities().get("avx512_bf16")
-    stacks = [getattr(*place) for place in learned_stacks(network)] if has_it else []
-    for layers in stacks:
-        layers.forward = partial(_cast_forward, layers.forward)
-    try:
-        yield
-    finally:
-        for layers in stacks:
-            del layers.forward
-
-
-def _cast_forward(forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-    with torch.autocast("cpu", torch.bfloat16):
-        return forward(features).float()
-
-
-def _batches(
-    recipe: Recipe, shards: list[np.ndarray], seed: int, steps: range
-) -> Iterator[tuple[int, Batch]]:
-    def make(step: int) -> tuple[int, Batch]:
-        rng = default_rng([seed, step])
-        return step, recipe.make_batch(draw(shards, recipe.batch_size, rng), rng)
-
-    return prefetch(map(make, steps))
-
-
-def _optimisers(recipe: Recipe) -> list[torch.optim.Optimizer]:
-    hidden: list[Tensor] = []
-    others: list[Tensor] = []
-    for name, weight in recipe.network.named_parameters():
-        is_hidden = name.endswith("weight") and weight.ndim > 1 and "head" not in name
-        (hidden if is_hidden else others).append(weight)
-    return [
-        Muon(hidden, recipe.learning_rate, recipe.weight_decay),
-        torch.optim.AdamW(others, recipe.learning_rate, (0.9, 0.99), weight_decay=0, fused=False),
-    ]
 
 
 @torch.no_grad()

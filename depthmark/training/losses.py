@@ -7,7 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 
 from depthmark.models.landmarker import Estimate
 from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS, MIRRORED_POINTS, NUM_LANDMARKS
-from depthmark.training.loop import Batch
+from depthmark.training.loop import Batch, on_device
 
 _MIRRORED_EXPRESSIONS = [
     EXPRESSIONS.index(name) for group in EXPRESSION_GROUPS.values() for name in reversed(group)
@@ -33,13 +33,14 @@ def _emphases() -> Tensor:
 
 
 _EMPHASES = _emphases()
+_BASE_WEIGHTS = torch.ones(NUM_LANDMARKS).index_fill(0, torch.tensor(_CORNERS), _CORNER_WEIGHT)
 
 
 def point_weights(batch: Batch) -> Tensor:
-    """(B, 68), for the errors."""
-    weights = 1 + batch["expression"].clamp(max=2) @ _EMPHASES.to(batch["expression"].device)
-    weights[:, _CORNERS] += _CORNER_WEIGHT - 1
-    return weights
+    """Return the (B, 68) weights of the points' errors."""
+    expression = batch["expression"].clamp(max=2)
+    base, emphases = (on_device(each, expression.device) for each in (_BASE_WEIGHTS, _EMPHASES))
+    return base + expression @ emphases
 
 
 def mirror_labels(labels: dict[str, np.ndarray]) -> None:

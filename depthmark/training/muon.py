@@ -24,17 +24,22 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+    """Momentum, with each update orthogonalised. `lr` is a tensor, so a CUDA graph can read it."""
+
+    def __init__(self, weights: Iterable[Tensor], lr: Tensor, weight_decay: float) -> None:
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Update each weight from its gradient."""
         for group in self.param_groups:
             for weight in group["params"]:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                if not self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+                momentum = self.state[weight]["momentum"]
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)
                 update = _orthogonalise(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
                 # This scale matches AdamW's steps, so that the two share a learning rate.
                 scale = 0.2 * max(update.shape) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * scale)
+                weight.sub_(update.reshape(weight.shape) * (group["lr"] * scale))

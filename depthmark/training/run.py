@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from depthmark.errors import DepthmarkError
@@ -18,14 +19,20 @@ from depthmark.training.expression_head import BATCHES, refit_expressions
 from depthmark.training.loop import Recipe, fit
 from depthmark.training.shards import Render, render_set
 
-SPLITS = ("training", "validation")
+SPLITS: tuple[Literal["training"], Literal["validation"]] = ("training", "validation")
 _VALIDATION_FRACTION = 0.05
 _MAX_VALIDATION_RENDERS = 3000
 
 
 @dataclass(frozen=True)
 class Run:
-    """`renders` and `steps`, if given, replace the full recipe's."""
+    """A run's folder and options.
+
+    Attributes:
+        renders: How many samples each set has, in place of the full recipe's number.
+        steps: How long each network learns, likewise.
+        start: A folder of weights to continue from, for each network that it has.
+    """
 
     folder: Path
     seed: int
@@ -34,12 +41,25 @@ class Run:
     threads: int
     overwrite: bool
     device: str = "cpu"
+    start: Path | None = None
 
     @property
     def weights(self) -> Path:
+        """The folder that the finished weights go into."""
         return self.folder / "weights"
 
     def claim(self, networks: Iterable[str], **choices: object) -> None:
+        """Start the run, or check that the folder holds this very run to resume.
+
+        Args:
+            networks: The names of those that it will write.
+            choices: The options that a resumed run must share.
+
+        Raises:
+            DepthmarkError: The folder holds another run or finished weights, or there is no GPU.
+        """
+        if self.start and not any(self.start.glob("*.safetensors")):
+            raise DepthmarkError(f"{self.start}: it holds no .safetensors weights to start from")
         if self.device == "cuda" and not torch.cuda.is_available():
             raise DepthmarkError("--device cuda needs an NVIDIA GPU, and a PyTorch that sees it")
         for name in networks:
@@ -56,12 +76,13 @@ class Run:
         torch.set_num_threads(self.threads)
 
     def shard_folder(self, name: str, split: str) -> Path:
+        """Return the folder of one set's shards."""
         return self.folder / "renders" / f"{name}-{split}"
 
     def render(
         self, name: str, number: int, full_count: int, render: Render, load: Callable[[str], Any]
     ) -> dict[str, list[np.ndarray]]:
-        """Each split's shards. `number` seeds them, and `load(split)` gives their materials."""
+        """Return each split's shards. `number` seeds them, and `load(split)` gives the materials."""
         count = self.renders or full_count
         counts = (count, min(int(count * _VALIDATION_FRACTION) + 1, _MAX_VALIDATION_RENDERS))
         return {
@@ -83,23 +104,22 @@ class Run:
         make_recipe: Callable[[], Recipe],
         shards: dict[str, list[np.ndarray]],
     ) -> nn.Module:
+        """Train the network of that name, and return it. A finished one is only loaded."""
         torch.manual_seed(self.seed)
         recipe, checkpoint = make_recipe(), self.folder / f"{name}.checkpoint"
-        steps = self.steps or full_steps
-        fit(
-            recipe,
-            shards["training"],
-            shards["validation"],
-            checkpoint,
-            steps,
-            self.seed,
-            self.device,
+        recipe = replace(
+            recipe, batch_size=min(recipe.batch_size, self.renders or recipe.batch_size)
         )
+        if self.start and (start := self.start / f"{name}.safetensors").exists():
+            recipe.network.load_state_dict(load_file(start))
+        steps, workers = self.steps or full_steps, self.threads * (self.device == "cuda")
+        training, validation = (shards[split] for split in SPLITS)
+        fit(recipe, training, validation, checkpoint, steps, self.seed, self.device, workers)
         if isinstance(recipe.network, Readout):
-            refit_expressions(recipe, shards["training"], min(steps, BATCHES))
+            refit_expressions(recipe, training, min(steps, BATCHES), self.device, workers)
         return recipe.network
 
     def export(self, networks: dict[str, nn.Module]) -> None:
-        """Call it last, so that a run cut short has nothing that resuming would overwrite."""
+        """Write the weights. Call it last, so that resuming a run has nothing to overwrite."""
         for name, network in networks.items():
             export(network, self.weights / name)

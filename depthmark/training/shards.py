@@ -13,21 +13,26 @@ from numpy.random import Generator
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-_SHARD_SAMPLES = 1000
+_SHARD_SAMPLES = 250
 
 Render = Callable[[Any, Generator], np.ndarray]
 
-_materials: list[Any] = []  # what a worker's `load` gave
+_materials: list[Any] = []  # This holds what a worker's `load` gave.
+
+
+def use_one_thread() -> None:
+    """Keep a worker process's libraries from starting threads, since each core has a worker."""
+    threadpool_limits(1)
+    cv2.setNumThreads(0)
 
 
 def _start_worker(load: Callable[[], Any]) -> None:
-    threadpool_limits(1)
-    cv2.setNumThreads(0)
+    use_one_thread()
     _materials.append(load())
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
-    """Whole or not at all."""
+    """Write an array whole, or not at all."""
     unfinished = path.with_suffix(".part")
     with unfinished.open("wb") as file:
         np.save(file, array)

@@ -10,9 +10,9 @@ from depthmark.models.spec import COMPONENTS
 from depthmark.synthetic.person import load_people
 from depthmark.training.color import recipes
 from depthmark.training.color.mouth_augment import drop_jaw
-from depthmark.training.color.samples import PHOTO_PX, blank_face_crop, to_crop_px, to_face_crop_px
+from depthmark.training.color.samples import PHOTO_PX, blank_sample, to_crop_px, to_sample_px
 from depthmark.training.color.scenes import SCENE
-from depthmark.training.color.shape_fit import fit_heads
+from depthmark.training.color.labels.shape_fit import fit_heads
 from depthmark.training.depth import landmarker_recipe
 from depthmark.training.depth.detector_recipe import detector_recipe
 from depthmark.training.depth.samples import render_pair, render_tile
@@ -57,20 +57,20 @@ def test_a_dropped_jaw_takes_its_labels_along():
         assert (moved[point, 1] > points[point, 1] + 0.5) == moves
 
 
-def marked_face_crop():
+def marked_sample():
     """A face that is nothing but a bright spot on its right outer eye corner."""
-    face_crop, points_mm = blank_face_crop(PHOTO_PX), DEMO["true_points_mm"][0]
-    face_crop["points"], face_crop["present"] = points_mm - points_mm.mean(axis=0), True
-    centre = np.round(to_face_crop_px(face_crop["points"][36], PHOTO_PX) * 16).astype(int).tolist()
-    cv2.circle(face_crop["pixels"], centre, 80, 255, -1, cv2.LINE_AA, 4)
-    return face_crop[()]
+    sample, points_mm = blank_sample(PHOTO_PX), DEMO["true_points_mm"][0]
+    sample["points"], sample["present"] = points_mm - points_mm.mean(axis=0), True
+    centre = np.round(to_sample_px(sample["points"][36], PHOTO_PX) * 16).astype(int).tolist()
+    cv2.circle(sample["pixels"], centre, 80, 255, -1, cv2.LINE_AA, 4)
+    return sample[()]
 
 
 def test_labels_follow_the_pixels_through_cropping_and_mirroring(monkeypatch):
     monkeypatch.setattr(recipes, "_OCCLUDED_FRACTION", 0)
     rng = np.random.default_rng(0)
     errors = rng.normal(0, recipes.TRACKED_ERROR * 2, (20, 4))
-    pyramids, labels = recipes.examples([marked_face_crop()] * 20, errors, [], rng)
+    pyramids, labels = recipes.examples([marked_sample()] * 20, errors, [], rng)
     misses_px = [
         np.argwhere(fine > 0.6 * fine.max()).mean(axis=0)[::-1]
         - to_crop_px(points[36 if number % 2 else 45])
@@ -82,7 +82,7 @@ def test_labels_follow_the_pixels_through_cropping_and_mirroring(monkeypatch):
 def test_every_loss_stays_on_its_batch_s_device(egg):
     """PyTorch's meta device stands in for a GPU: it too refuses to mix with the CPU."""
     rng, people = np.random.default_rng(0), load_people(egg)
-    faces, greys = [marked_face_crop()] * 4, [np.zeros((9, 9), np.uint8)]
+    faces, greys = [marked_sample()] * 4, [np.zeros((9, 9), np.uint8)]
     for recipe, samples in [
         (landmarker_recipe.landmarker_recipe("stacked"), [render_pair(people, rng)[()]] * 2),
         (detector_recipe(), [render_tile(people, rng)[()]] * 2),

@@ -1,18 +1,46 @@
-"""Makes a grey image look as if another camera had taken it on another day."""
+"""Make a grey image look as if another camera had taken it on another day."""
+
+from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
+from depthmark.datasets.w300 import read_grey, shrink
 from depthmark.synthetic.scene import log_uniform
-from depthmark.training.color.renderer import background_patch
 
 _LEVELS = np.arange(256, dtype=np.float32) / 255
 _NOISE = np.random.default_rng(0).standard_normal((512, 512), np.float32)
+_MAX_BACKGROUND_PX = 1024
+
+
+def read_backgrounds(photos: list[Path]) -> list[np.ndarray]:
+    """Read photos without faces as grey images of a moderate size."""
+    greys = map(read_grey, photos)
+    return [shrink(grey, min(_MAX_BACKGROUND_PX / max(grey.shape), 1)) for grey in greys]
+
+
+def background_patch(backgrounds: list[np.ndarray], rng: Generator, side_px: int) -> np.ndarray:
+    """Return any part of a photo without faces, at any angle and scale, as float32."""
+    photo = backgrounds[rng.integers(len(backgrounds))]
+    centre = rng.uniform(0, photo.shape[::-1])
+    zoom = side_px / log_uniform(rng, 50, 350)
+    move = cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(0, 360), zoom)
+    move[:, 2] = move[:, 2] + side_px / 2 - centre
+    patch = cv2.warpAffine(photo, move, (side_px, side_px), borderMode=cv2.BORDER_REFLECT)
+    return patch.astype(np.float32)
+
+
+def cut_by_frame(image: np.ndarray, rng: Generator) -> np.ndarray:
+    """Repeat one row or column outwards, as a crop does past the frame's edge, and return where."""
+    outside, turns = np.zeros(image.shape, np.float32), int(rng.integers(4))
+    edge, turned = int(len(image) * rng.uniform(0.1, 0.5)), np.rot90(image, turns)
+    turned[:edge], np.rot90(outside, turns)[:edge] = turned[edge], 1
+    return outside
 
 
 def occlude(image: np.ndarray, backgrounds: list[np.ndarray], rng: Generator) -> np.ndarray:
-    """Puts a hand, a bar or a thing over `image`, and returns what it covers, from 0 to 1."""
+    """Put a hand, a bar or a thing over `image`, and return what it covers, from 0 to 1."""
     side_px = len(image)
     mask, creases = np.zeros((2, side_px, side_px), np.uint8)
     centre, angle = rng.normal((0.5, 0.68), 0.28) * side_px, rng.uniform(0, 2 * np.pi)
@@ -45,7 +73,7 @@ def occlude(image: np.ndarray, backgrounds: list[np.ndarray], rng: Generator) ->
 
 
 def relight(pixels: np.ndarray, rng: Generator) -> np.ndarray:
-    """uint8 -> float32, under another tone curve and uneven light."""
+    """Return uint8 pixels as float32, under another tone curve and uneven light."""
     image = cv2.LUT(pixels, 255 * _LEVELS ** float(np.exp(rng.normal(0, 0.3))))
     if rng.random() < 0.7:
         spots = int(rng.integers(2, 7))
@@ -55,7 +83,7 @@ def relight(pixels: np.ndarray, rng: Generator) -> np.ndarray:
 
 
 def degrade(image: np.ndarray, rng: Generator, most_shrinking: float) -> np.ndarray:
-    """float32 -> uint8: exposure, few pixels, movement, noise and compression."""
+    """Return a float32 image as uint8, with a poor camera's exposure, blur, noise and artefacts."""
     side_px = len(image)
     if rng.random() < 0.08:
         streak = np.zeros((7, 7), np.float32)

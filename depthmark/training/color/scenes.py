@@ -6,31 +6,37 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from depthmark.datasets.w300 import read_backgrounds, shrink
+from depthmark.datasets.w300 import shrink
 from depthmark.engine.backends.onnx_runtime import OnnxNetwork
 from depthmark.engine.color.detector import detect_faces
 from depthmark.engine.color.pyramid import FACE_MM, LEVEL_FACE_PX, NOMINAL_FACE_PX
 from depthmark.synthetic.scene import log_uniform
-from depthmark.training.color.augment import degrade, occlude, relight
-from depthmark.training.color.renderer import background_patch
-from depthmark.training.color.samples import RENDER_PX, SPAN_MM, blank_face_crop, cut_square
+from depthmark.synthetic.sensor_noise import warp
+from depthmark.training.color.augment import (
+    background_patch,
+    degrade,
+    occlude,
+    read_backgrounds,
+    relight,
+)
+from depthmark.training.color.samples import SPAN_MM, blank_sample, cut_square
 
 SCENE_PX = 96
 _MAX_FACES = 5
-# The faces are as in `renders.TILE`.
+# The faces are as in `training.depth.samples.TILE`.
 SCENE = np.dtype([("pixels", "u1", (SCENE_PX, SCENE_PX)), ("faces", "f4", (_MAX_FACES, 4))])
-_SEARCHED_PX = 256
-_PART_OF_FACE_PX = 70  # in a photo's face crop, anything narrower is an ear, an eye or a collar
+_SEARCHED_PX, _FALSE_FACE_PX = 256, 176
+_PART_OF_FACE_PX = 70  # in a photo's sample, anything narrower is an ear, an eye or a collar
 
 
 class Gallery:
-    """What scenes are made of: shards of face crops, and photos without faces."""
+    """What scenes are made of: shards of samples, and photos without faces."""
 
     def __init__(
-        self, shards: dict[str, list[Path]], backgrounds: Path, detector: Path | None = None
+        self, shards: dict[str, list[Path]], backgrounds: list[Path], detector: Path | None = None
     ) -> None:
         self._shards = {k: [np.load(p, mmap_mode="r") for p in v] for k, v in shards.items()}
-        self._backgrounds = list(read_backgrounds(backgrounds, held_out=False))
+        self._backgrounds = read_backgrounds(backgrounds)
         self._detector = OnnxNetwork(detector) if detector else None
 
     def _pick(self, kind: str, rng: Generator) -> np.void:
@@ -38,8 +44,26 @@ class Gallery:
         return shard[rng.integers(len(shard))]
 
     def _faceless(self, rng: Generator, side_px: int) -> np.ndarray:
-        """Mirrored halves look much like faces, and so do the straight edges of a room."""
+        """Return an image without a face. There are few photos, so they are mixed and bent.
+
+        Mirrored halves look much like faces, and so do the straight edges of a room.
+        """
         image = background_patch(self._backgrounds, rng, side_px)
+        for _ in range(rng.integers(4) * (rng.random() < 0.6)):
+            other, share = (background_patch(self._backgrounds, rng, side_px) for _ in range(2))
+            share = cv2.blur(share, (int(rng.integers(1, 16)),) * 2)
+            image += ((share - share.mean()) * rng.uniform(0.02, 0.5)).clip(0, 1) * (other - image)
+        if rng.random() < 0.2:
+            for _ in range(rng.integers(5, 60)):
+                centre, size = (
+                    rng.uniform(0, side_px, 2),
+                    np.exp(rng.normal(rng.uniform(1, 3.5), 0.4, 2)),
+                )
+                blob = (centre.tolist(), size.tolist(), rng.uniform(0, 180))
+                cv2.ellipse(image, blob, (rng.uniform(0, 255),), -1)
+        if rng.random() < 0.3:
+            grain_px = log_uniform(rng, 3, 20)
+            image = warp(rng, image, grain_px, grain_px * rng.uniform(0.2, 1), cv2.BORDER_REFLECT)
         if rng.random() < 0.3:
             image = image * rng.uniform(0, 0.6) + rng.uniform(0, 100)
             for _ in range(rng.integers(3, 25)):
@@ -51,6 +75,7 @@ class Gallery:
         return 255 - image if rng.random() < 0.25 else image
 
     def render_scene(self, rng: Generator) -> np.ndarray:
+        """Return a piece of one pyramid level, with up to five faces and decoys."""
         scene = np.zeros((), SCENE)
         image = self._faceless(rng, SCENE_PX)
         if rng.random() < 0.2:  # a face far too large for this level, or its hair and clothes
@@ -69,10 +94,10 @@ class Gallery:
                 pixels = cv2.convertScaleAbs(self._faceless(rng, SCENE_PX))
             else:
                 pixels = self._pick(kind, rng)["pixels"]
-            face_crop = relight(shrink(pixels, width_px * SPAN_MM / FACE_MM / len(pixels)), rng)
+            sample = relight(shrink(pixels, width_px * SPAN_MM / FACE_MM / len(pixels)), rng)
             if rng.random() < 0.12:
-                occlude(face_crop, self._backgrounds, rng)
-            paste(image, face_crop, centre_px, rng)
+                occlude(sample, self._backgrounds, rng)
+            paste(image, sample, centre_px, rng)
             if kind in ("photos", "renders"):
                 in_band = LEVEL_FACE_PX[0] < width_px < LEVEL_FACE_PX[1]
                 row[:] = (*centre_px, width_px / NOMINAL_FACE_PX, in_band)
@@ -80,7 +105,7 @@ class Gallery:
         return scene
 
     def find_false_face(self, rng: Generator) -> np.ndarray:
-        """The most face-like place in a few images that have none."""
+        """Return a sample of the most face-like place in a few images that have none."""
         assert self._detector is not None
         found = []
         in_photos = rng.random() < 0.25
@@ -96,21 +121,19 @@ class Gallery:
                     break
         anywhere = (0.0, np.array([100.0, 100, 40]), image)
         _, place, image = max(found, key=lambda each: each[0], default=anywhere)
-        face_crop = blank_face_crop(RENDER_PX)
-        face_crop["pixels"] = cut_square(image, place[:2], place[2] * SPAN_MM / FACE_MM, RENDER_PX)[
-            0
-        ]
-        return face_crop
+        sample, span_px = blank_sample(_FALSE_FACE_PX), place[2] * SPAN_MM / FACE_MM
+        sample["pixels"] = cut_square(image, place[:2], span_px, _FALSE_FACE_PX)[0]
+        return sample
 
 
-def paste(image: np.ndarray, face_crop: np.ndarray, centre_px: np.ndarray, rng: Generator) -> None:
-    """Tilts the face crop, and fades its edge into `image`."""
-    middle = (len(face_crop) - 1) / 2
-    y, x = np.abs(np.indices(face_crop.shape, np.float32) / middle - 1)
+def paste(image: np.ndarray, sample: np.ndarray, centre_px: np.ndarray, rng: Generator) -> None:
+    """Tilt the sample, and fade its edge into `image`."""
+    middle = (len(sample) - 1) / 2
+    y, x = np.abs(np.indices(sample.shape, np.float32) / middle - 1)
     reach = ((x / rng.uniform(0.7, 1)) ** 3 + y**3) ** (1 / 3)
     opacity = ((1 - reach) / rng.uniform(0.03, 0.25)).clip(0, 1).astype(np.float32)
     move = cv2.getRotationMatrix2D((middle, middle), rng.normal(0, 13), 1)
     move[:, 2] += centre_px - middle
     size = image.shape[::-1]
-    placed = cv2.warpAffine(face_crop, move, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+    placed = cv2.warpAffine(sample, move, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
     image += cv2.warpAffine(opacity, move, size) * (placed - image)

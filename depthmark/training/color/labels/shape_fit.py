@@ -1,7 +1,7 @@
-"""Fits the head model to labelled photos.
+"""Fit the head model to labelled photos.
 
 That labels each photo with a pose, a size and a relief. What is left over in every photo alike is
-the offset between 300-W's definition of each point and the head model's.
+the offset between the photos' definition of each point and the head model's.
 """
 
 import numpy as np
@@ -18,10 +18,13 @@ _LABEL_NOISE_MM = torch.tensor([3.0] * 17 + [1.8] * 10 + [1.0] * 41)
 # People smile for photos. If that were costly, the offsets would take on the average smile.
 _USUAL = ("jawOpen", "mouthSmile", "mouthUpperUp", "mouthLowerDown", "eyeBlink", "eyeSquint")
 _EXPRESSION_COSTS = torch.tensor([1.0 if name.startswith(_USUAL) else 6.0 for name in EXPRESSIONS])
+# The edges of the lids and the inner lips have no offset up or down, so that shut ones meet.
+_FREE_OFFSETS = torch.ones(NUM_LANDMARKS, 3)
+_FREE_OFFSETS[[*range(36, 48), *range(60, 68)], 1:] = 0
 
 
 def fit_heads(people: PersonRenderer, labels_px: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(N, 68, 2) -> each photo's fit, and the (68, 3) offsets in the head's frame.
+    """Return the fit to each photo's (68, 2) labels, and the (68, 3) offsets in the head's frame.
 
     A vertex v falls on the pixel (rotation @ v)[:2] * px_per_mm + shift_px.
     """
@@ -51,6 +54,7 @@ def fit_heads(people: PersonRenderer, labels_px: np.ndarray) -> tuple[np.ndarray
     pivot = neutral[people.cheeks.size :].mean(dim=0)
     for step in range(_STEPS + 1):
         offsets = half_offsets + half_offsets[MIRRORED_POINTS] * torch.tensor([-1, 1, 1])
+        offsets = offsets * _FREE_OFFSETS
         rotation = _rotation(axes)
         shape = (torch.cat([identity, expression], dim=1) @ modes).reshape(count, -1, 3)
         turned = (shape + neutral + offsets[its_landmark] - pivot) @ rotation.mT
