@@ -27,7 +27,7 @@ from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
 from depthmark.models.scheme import read_scheme
-from depthmark.models.weight_files import route_folders, weights_hash
+from depthmark.models.weight_files import color_terms, route_folders, weights_hash
 from depthmark.utils.files import write_all
 
 log = logging.getLogger(__name__)
@@ -86,6 +86,8 @@ class Tracker:
         )
         folders = route_folders(settings.weights, settings.mode)
         self._scheme = read_scheme(folders)
+        if terms := color_terms(folders):
+            log.warning("the weights in %s are %s", settings.weights, terms)
         self._neutral = None
         if settings.neutral:
             self._neutral, its_hash = read_neutral(settings.neutral.expanduser())

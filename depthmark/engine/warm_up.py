@@ -1,6 +1,8 @@
 """Runs all compiled code once, with each kind of array that numba compiles separately."""
 
+import copy
 import logging
+import math
 from itertools import product
 
 import numpy as np
@@ -59,11 +61,13 @@ def warm_up(estimator: FaceEstimator) -> Task[None]:
             HeadFit(None).update(face, wall)
         faces.append((yield from estimator.depth.average_augmented(wall, face)))
     if "color" in estimator.routes:
+        color = copy.copy(estimator.color)
+        color.min_logit_for_eyes = -math.inf  # The eye network must run, though there is no face.
         for pixels in (np.zeros((*_USUAL_SIZE, 3), np.uint8), np.zeros((64, 64), np.uint16)):
             image = CameraImage(pixels, camera)
             list(estimator.color.detect(image, low_threshold=True))
             view = yield from estimator.color.first_view(image, centre_mm)
-            face = yield from estimator.color.measure(image, view, ONE_PASS)
+            face = yield from color.measure(image, view, ONE_PASS)
         has_dots(image.pixels)
         faces.append((yield from estimator.color.average_augmented(image, face)))
         if "depth" in estimator.routes:

@@ -8,7 +8,7 @@ from depthmark.models.spec import WEIGHTS_DIR, WEIGHTS_FORMAT
 
 ROUTE_FILES = {
     "depth": ("landmarker.onnx", "detector.onnx"),
-    "color": ("color_landmarker.onnx", "color_detector.onnx", "affine_start.onnx", "forests.npz"),
+    "color": ("color_landmarker.onnx", "color_detector.onnx", "affine_start.onnx", "forests.npz", "eyes.onnx"),
     "scheme": ("scheme.json",),
 }
 ROUTES = ("depth", "color")
@@ -19,14 +19,17 @@ _OPTIONAL = ("color_detector", "affine_start", "eyes")
 
 
 def route_folders(weights: Path | None, mode: str = "auto") -> dict[str, Path]:
-    """For the mode's routes: `weights` if it has any of their files, or else the shipped ones.
+    """Return the folder for each of the mode's routes: `weights` if it has their files, or ours.
 
     Fine-tuned weights also have a "scheme", in every mode.
+
+    Raises:
+        DepthmarkError: `weights` holds no weights.
     """
     folders = dict.fromkeys([mode] if mode in ROUTES else ROUTES, WEIGHTS_DIR)
     if weights is None:
         return folders
-    if (weights / "run.json").exists() and (weights / "weights").is_dir():  # the run's own folder
+    if (weights / "run.json").exists() and (weights / "weights").is_dir():  # It is a run's folder.
         weights /= "weights"
     own = [r for r, names in ROUTE_FILES.items() if any((weights / n).exists() for n in names)]
     if not own:
@@ -50,6 +53,11 @@ def read_terms(folder: Path) -> str | None:
     # All colour weights from before the eye network had learned from 300-W.
     is_early = (folder / "color_landmarker.onnx").exists() and not (folder / "eyes.onnx").exists()
     return RESEARCH_TERMS if is_early else None
+
+
+def color_terms(folders: dict[str, Path]) -> str | None:
+    """Return the terms of the weights that `route_folders` chose. Only colour's can have any."""
+    return read_terms(folders["color"]) if "color" in folders else None
 
 
 def write_terms(terms: str, folder: Path) -> None:

@@ -12,7 +12,7 @@ from depthmark.config import TRACKER_SETTINGS, Settings
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.face import Result
 from depthmark.models.scheme import read_scheme
-from depthmark.models.weight_files import route_folders, weights_hash
+from depthmark.models.weight_files import color_terms, route_folders, weights_hash
 from depthmark.names import POINT_NAMES
 from depthmark.streaming.outputs.base import FileOutput, RunMetadata
 from depthmark.streaming.outputs.files import open_file
@@ -36,7 +36,7 @@ def run_metadata(settings: Settings) -> RunMetadata:
             values[name] = os.fsencode(path.name).decode(errors="replace")
     scheme = read_scheme(folders)
     return RunMetadata(
-        __version__, weights_hash(folders), values, scheme.names if scheme else POINT_NAMES
+        __version__, weights_hash(folders), values, scheme.names if scheme else POINT_NAMES, color_terms(folders)
     )
 
 

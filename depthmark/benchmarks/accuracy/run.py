@@ -21,7 +21,7 @@ from depthmark.benchmarks.accuracy.rendered import expressions, rooms, stills, s
 from depthmark.benchmarks.accuracy.rendered import head_fit as rendered_fit
 from depthmark.engine.tracker import Tracker
 from depthmark.errors import DepthmarkError
-from depthmark.models.weight_files import ROUTE_FILES, route_folders
+from depthmark.models.weight_files import ROUTE_FILES, locate, route_folders
 from depthmark.synthetic.head_model import is_head_model
 
 Benchmark = Callable[..., dict[str, Any]]
@@ -90,7 +90,7 @@ def evaluate(
         with TemporaryDirectory() as networks:
             for route, its_folder in folders.items():
                 for file in ROUTE_FILES[route]:
-                    shutil.copy(its_folder / file, networks)
+                    shutil.copy(locate(its_folder, file), networks)
             return evaluate(name, folder, backgrounds, Path(networks), **options)
     new_tracker = partial(Tracker, mode="depth", smooth=False, weights=weights)
     if (name == "scenes") != (backgrounds is not None):

@@ -1,17 +1,19 @@
-"""Finds and measures faces in a colour or infrared image, in that camera's own frame."""
+"""Find and measure faces in a colour or infrared image, in that camera's own frame."""
 
 import math
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from depthmark.engine.color.crop import cut_crop, to_grey
 from depthmark.engine.color.detector import detect_faces
-from depthmark.engine.color.forests import STARTS, Forests
+from depthmark.engine.color.eyes import measure_eyes
+from depthmark.engine.color.forests import STARTS, Forests, read_forests
 from depthmark.engine.color.lbp import lbp_images
 from depthmark.engine.color.pyramid import FACE_MM, face_pyramid
-from depthmark.engine.core.batching import Network, Outputs, Task, infer
+from depthmark.engine.core.batching import Load, Network, Outputs, Task, infer
 from depthmark.engine.core.route import Route
 from depthmark.engine.core.types import CameraImage
 from depthmark.engine.core.view import (
@@ -25,24 +27,34 @@ from depthmark.engine.core.view import (
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import QUARTER_TURNS
 from depthmark.models.spec import IMAGE_CROP_PX, LBP_MODES, NUM_LANDMARKS
+from depthmark.models.weight_files import locate
 from depthmark.utils.compiled import compiled
 
-STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights")
+STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights", "eyes")
 _NO_CODES = np.zeros((LBP_MODES, IMAGE_CROP_PX // 2, IMAGE_CROP_PX // 2), np.float32)
-# Each proposal costs a look. While a face is followed, that would slow every search for others.
+# Each detection costs a run of the landmarker, so the low threshold is only for a first face.
 _MIN_LOGITS = {True: -2.0, False: 0.0}
-_COARSE_PX = 30_000  # the largest level that a glance takes in
+_COARSE_PX = 30_000  # This is the largest level that a coarse search takes in.
 _STEP_MM, _STEP_LOG_SIZE, _STEP_ROLL = 3.0, 0.03, math.radians(2.5)
 
 
 class ColorRoute(Route[CameraImage]):
-    """An image has no scale, so a view's `head_scale` is taken as given, and its distance follows.
+    """Measures faces in an image, with the stages of Gao et al. (2019) and the eye network.
 
-    `without` names `STAGES` to leave out, to measure what each adds.
+    An image has no scale, so a view's `head_scale` is taken as given, and its distance follows.
+
+    Args:
+        load: Gives the network of a name.
+        forests: The local alignment's forests.
+        without: The `STAGES` to leave out, to measure what each adds.
+
+    Raises:
+        DepthmarkError: `without` names something that is not a stage.
     """
 
     modality = "color"
     start_limits, keep_limits = (0.99, 4.0), (0.5, 7.0)
+    min_logit_for_eyes = 0.0  # What is no face is not worth a closer look.
 
     def __init__(
         self, load: Callable[[str], Network], forests: Forests, without: Collection[str]
@@ -51,6 +63,7 @@ class ColorRoute(Route[CameraImage]):
             raise DepthmarkError(f"{min(unknown)!r} is not one of {', '.join(STAGES)}")
         self._landmarker, self._detector = load("color_landmarker"), load("color_detector")
         self._affine_start, self._forests, self._without = load("affine_start"), forests, without
+        self._eyes = load("eyes")
         start = 2 if "global" in without else 1 if "patches" in without else 0
         self._start = STARTS[start]
         weights = np.ones(NUM_LANDMARKS) if "weights" in without else forests.weights[start]
@@ -64,7 +77,7 @@ class ColorRoute(Route[CameraImage]):
         quarter_turns: int = 0,
         coarse_only: bool = False,
     ) -> Iterator[tuple[np.ndarray, float]]:
-        """Each face's centre, were it of average size, and its logit. The likeliest is first."""
+        """Yield each face's centre, were it of average size, and its logit, the likeliest first."""
         K, distortion, _ = image.camera
         grey, most_px = to_grey(image.pixels), _COARSE_PX if coarse_only else math.inf
         for detection in detect_faces(
@@ -77,7 +90,7 @@ class ColorRoute(Route[CameraImage]):
     def first_view(
         self, image: CameraImage, centre_mm: np.ndarray, quarter_turns: int = 0
     ) -> Task[CropView]:
-        """Centred on the mean shape, once the affine start has laid that on the face."""
+        """Return the view of a detection, centred by laying the mean shape on it."""
         view = look_at(centre_mm, QUARTER_TURNS[quarter_turns] @ CAMERA_DOWN, 1.0)
         if "affine_start" in self._without:
             return view
@@ -111,12 +124,26 @@ class ColorRoute(Route[CameraImage]):
             flat += self._local_shares * (self._forests.local_shape(fine, points[0]) - flat)
         # A face that looks larger than was assumed is nearer.
         nearer = math.exp(-output["log_size"].item())
-        return output, CropView(view.rotation, view.distance_mm * nearer, view.head_scale * nearer)
+        view = CropView(view.rotation, view.distance_mm * nearer, view.head_scale * nearer)
+        if output["presence_logit"].item() > self.min_logit_for_eyes:
+            moves_points = "eyes" not in self._without
+            yield from measure_eyes(self._eyes, sensed, view, output, mirrored, moves_points)
+        return output, view
+
+
+def load_color_route(folder: Path, load: Load, refine: bool, without: Collection[str]) -> ColorRoute:
+    """Return the route with a folder's weights. Without `refine`, it stops at the global stage."""
+    without = set(without) if refine else {*without, "patches", "forests", "eyes"}
+    if locate(folder, "eyes").parent != folder:
+        # The shipped eye network may define its points otherwise, so it gives only irises and gaze.
+        without.add("eyes")
+    forests = read_forests(folder / "forests.npz")
+    return ColorRoute(lambda name: load(locate(folder, name)), forests, without)
 
 
 @compiled
 def _snap(rotation: np.ndarray, distance_mm: float, head_scale: float) -> tuple[np.ndarray, float]:
-    """The nearest view on a lattice.
+    """Return the rotation and distance of the nearest view on a lattice.
 
     The least change of a crop flips bits of its codes, and moves the points by tenths of a
     millimetre. On a lattice, a still face and every back end get the very same crop.

@@ -116,6 +116,8 @@ class Route(ABC, Generic[Sensed]):
             converged=is_centred and abs(log_size) < _CONVERGED_LOG_SIZE,
             bias_sigma_mm=self.bias_sigma_mm,
             lids_measured=self.lids_measured,
+            iris_mm=output.get("iris_mm"),
+            gaze_by_eye=output.get("gaze_by_eye"),
         )
 
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from depthmark.engine.color.forests import read_forests
-from depthmark.engine.color.route import ColorRoute
+from depthmark.engine.color.route import load_color_route
 from depthmark.engine.core.batching import Network, Task, gather
 from depthmark.engine.core.route import CONVERGED_MM, ONE_PASS, STARTING_PASSES, TRACKING_PASSES
 from depthmark.engine.core.types import CameraImage, DepthImage, Measurement, SensorData
@@ -78,11 +77,7 @@ class FaceEstimator:
         if "depth" in folders:
             self.depth = DepthRoute(lambda name: load(folders["depth"] / name), refine)
         if "color" in folders:
-            self.color = ColorRoute(
-                lambda name: load(folders["color"] / name),
-                read_forests(folders["color"] / "forests.npz"),
-                without if refine else {*without, "patches", "forests"},
-            )
+            self.color = load_color_route(folders["color"], load, refine, without)
 
     def track(self, sensors: SensorData, last: Measurement) -> Task[Measurement | None]:
         """Return the face that was at `last` a moment ago, or None if it is no longer there."""

@@ -13,6 +13,7 @@ class RunMetadata(NamedTuple):
         weights: The hash of its weights.
         settings: The settings that shape its results.
         names: The names of the points.
+        terms: What limits the use of its weights, or None if they are free.
 
     The first three are None only if a subscriber's engine ended before it sent any status.
     """
@@ -21,6 +22,7 @@ class RunMetadata(NamedTuple):
     weights: str | None
     settings: dict[str, Any] | None
     names: tuple[str, ...]
+    terms: str | None = None
 
 
 class Output(Protocol):
