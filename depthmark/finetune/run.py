@@ -19,8 +19,13 @@ from depthmark.finetune.tune import tune
 from depthmark.jobs import JobSpec, Parallelism, plan, run_batch
 from depthmark.models.deploy import load_network
 from depthmark.models.scheme import write_scheme
-from depthmark.models.spec import WEIGHTS_DIR
-from depthmark.models.weight_files import ROUTE_FILES, route_folders, weights_hash
+from depthmark.models.weight_files import (
+    ROUTE_FILES,
+    color_terms,
+    route_folders,
+    weights_hash,
+    write_terms,
+)
 from depthmark.training.run import Run
 from depthmark.utils.console import echo
 from depthmark.utils.text import csv_bytes
@@ -45,11 +50,12 @@ def run_finetune(run: Run, name: str, folder: Path) -> int:
     names, (training, validation, test) = own_names(dataset.samples), by_person(dataset.samples)
     route = "color" if dataset.kind == "photo" else "depth"
     network_name = Path(ROUTE_FILES[route][0]).stem
+    start = route_folders(run.start, route)[route]
     run.claim([network_name], finetune=route)
 
     samples = training + validation
     views = int(np.clip((run.renders or _EXAMPLES) // len(samples), *_VIEWS))
-    recipe = f"{views} {weights_hash(route_folders(None, route))}"
+    recipe = f"{views} {weights_hash({route: start})}"
     batch = JobSpec(
         partial(_work, dataset.kind, views), (".npz",), recipe, run.folder / "examples", True
     )
@@ -64,14 +70,16 @@ def run_finetune(run: Run, name: str, folder: Path) -> int:
             raise DepthmarkError(f"no file of the people in the {part} split could be used")
         examples.append(read_examples(paths))
 
-    shipped = load_network(WEIGHTS_DIR / f"{network_name}.safetensors").to(run.device)
+    shipped = load_network(start / f"{network_name}.safetensors").to(run.device)
     network, scheme, curve = tune(
         shipped, names, examples[0], examples[1], run.steps or _STEPS, run.seed
     )
     run.weights.mkdir(exist_ok=True)
     for file in ROUTE_FILES[route][1:]:
-        for path in WEIGHTS_DIR.glob(f"{Path(file).stem}.*"):
+        for path in start.glob(f"{Path(file).stem}.*"):
             shutil.copyfile(path, run.weights / path.name)
+    if terms := color_terms({route: start}):
+        write_terms(terms, run.weights)
     digests = filter(None, (file_digest(sample.path) for sample in samples))
     write_scheme(scheme._replace(learned_from=tuple(sorted(digests))), run.weights)
     run.export({network_name: network})

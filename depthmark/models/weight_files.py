@@ -8,7 +8,13 @@ from depthmark.models.spec import WEIGHTS_DIR, WEIGHTS_FORMAT
 
 ROUTE_FILES = {
     "depth": ("landmarker.onnx", "detector.onnx"),
-    "color": ("color_landmarker.onnx", "color_detector.onnx", "affine_start.onnx", "forests.npz", "eyes.onnx"),
+    "color": (
+        "color_landmarker.onnx",
+        "color_detector.onnx",
+        "affine_start.onnx",
+        "forests.npz",
+        "eyes.onnx",
+    ),
     "scheme": ("scheme.json",),
 }
 ROUTES = ("depth", "color")

@@ -36,7 +36,11 @@ def run_metadata(settings: Settings) -> RunMetadata:
             values[name] = os.fsencode(path.name).decode(errors="replace")
     scheme = read_scheme(folders)
     return RunMetadata(
-        __version__, weights_hash(folders), values, scheme.names if scheme else POINT_NAMES, color_terms(folders)
+        __version__,
+        weights_hash(folders),
+        values,
+        scheme.names if scheme else POINT_NAMES,
+        color_terms(folders),
     )
 
 

@@ -131,7 +131,9 @@ class ColorRoute(Route[CameraImage]):
         return output, view
 
 
-def load_color_route(folder: Path, load: Load, refine: bool, without: Collection[str]) -> ColorRoute:
+def load_color_route(
+    folder: Path, load: Load, refine: bool, without: Collection[str]
+) -> ColorRoute:
     """Return the route with a folder's weights. Without `refine`, it stops at the global stage."""
     without = set(without) if refine else {*without, "patches", "forests", "eyes"}
     if locate(folder, "eyes").parent != folder:
