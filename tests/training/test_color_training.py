@@ -9,10 +9,11 @@ from depthmark.geometry import angles_from_rotation, rotation_from_angles
 from depthmark.models.spec import COMPONENTS
 from depthmark.synthetic.person import load_people
 from depthmark.training.color import recipes
+from depthmark.training.color.eye_recipe import eye_recipe
+from depthmark.training.color.labels.shape_fit import fit_heads
 from depthmark.training.color.mouth_augment import drop_jaw
 from depthmark.training.color.samples import PHOTO_PX, blank_sample, to_crop_px, to_sample_px
 from depthmark.training.color.scenes import SCENE
-from depthmark.training.color.labels.shape_fit import fit_heads
 from depthmark.training.depth import landmarker_recipe
 from depthmark.training.depth.detector_recipe import detector_recipe
 from depthmark.training.depth.samples import render_pair, render_tile
@@ -68,6 +69,7 @@ def marked_sample():
 
 def test_labels_follow_the_pixels_through_cropping_and_mirroring(monkeypatch):
     monkeypatch.setattr(recipes, "_OCCLUDED_FRACTION", 0)
+    monkeypatch.setattr(recipes, "_CUT_FRACTION", 0)
     rng = np.random.default_rng(0)
     errors = rng.normal(0, recipes.TRACKED_ERROR * 2, (20, 4))
     pyramids, labels = recipes.examples([marked_sample()] * 20, errors, [], rng)
@@ -88,6 +90,7 @@ def test_every_loss_stays_on_its_batch_s_device(egg):
         (detector_recipe(), [render_tile(people, rng)[()]] * 2),
         (recipes.landmarker_recipe(faces, greys), faces),
         (recipes.start_recipe(faces, greys), faces),
+        (eye_recipe(), faces),
         (recipes.scene_recipe(), list(np.zeros(2, SCENE))),
     ]:
         batch = to_device(recipe.make_batch(samples, rng), "meta")

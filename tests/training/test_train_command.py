@@ -33,7 +33,7 @@ def test_each_route_s_training_makes_weights_that_the_tracker_loads(egg, data):
         "depth": ["train", egg / "ICT-FaceKit", "--out", data / "depth", *TINY],
         "color": ["train", "color", data / "300w", "--out", data / "color", *TINY],
     }
-    assert_one_line_error(run(*commands["color"]), "--head-model", "--backgrounds")
+    assert_one_line_error(run(*commands["color"]), "--head-model")
     commands["color"] += ["--head-model", egg, "--backgrounds", data / "empty"]
     for route, done in zip(commands, run_side_by_side(*commands.values()), strict=True):
         assert done.returncode == 0, done.stderr

@@ -10,6 +10,7 @@ from depthmark.datasets.w300 import read_grey, shrink
 from depthmark.synthetic.scene import log_uniform
 
 _LEVELS = np.arange(256, dtype=np.float32) / 255
+_TONE_CURVES = [255 * _LEVELS ** float(power) for power in np.exp(np.linspace(-0.9, 0.9, 121))]
 _NOISE = np.random.default_rng(0).standard_normal((512, 512), np.float32)
 _MAX_BACKGROUND_PX = 1024
 
@@ -74,7 +75,7 @@ def occlude(image: np.ndarray, backgrounds: list[np.ndarray], rng: Generator) ->
 
 def relight(pixels: np.ndarray, rng: Generator) -> np.ndarray:
     """Return uint8 pixels as float32, under another tone curve and uneven light."""
-    image = cv2.LUT(pixels, 255 * _LEVELS ** float(np.exp(rng.normal(0, 0.3))))
+    image = cv2.LUT(pixels, _TONE_CURVES[min(max(round(rng.normal(60, 20)), 0), 120)])
     if rng.random() < 0.7:
         spots = int(rng.integers(2, 7))
         light = np.exp(rng.standard_normal((spots, spots), np.float32) * rng.uniform(0, 0.45))
@@ -95,11 +96,11 @@ def degrade(image: np.ndarray, rng: Generator, most_shrinking: float) -> np.ndar
         softness = side_px / small_px * rng.uniform(0.25, 0.6)
         image = cv2.resize(cv2.GaussianBlur(image, (5, 5), softness), (small_px, small_px))
     gain = log_uniform(rng, 0.15, 1) if rng.random() < 0.2 else rng.uniform(0.75, 1.25)
-    top, left = rng.integers(len(_NOISE) - len(image), size=2)
+    top, left = (int(rng.random() * (len(_NOISE) - len(image))) for _ in range(2))
     noise = _NOISE[top : top + len(image), left : left + len(image)]
     pixels = cv2.addWeighted(image, gain, noise, rng.exponential(1.8), 0, dtype=cv2.CV_8U)
     if rng.random() < 0.12:
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(20, 80))]
         encoded = cv2.imencode(".jpg", pixels, quality)[1]
         pixels = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE))
-    return cv2.resize(pixels, (side_px, side_px))
+    return pixels if len(pixels) == side_px else cv2.resize(pixels, (side_px, side_px))

@@ -1,7 +1,5 @@
 """How the eye network learns: windows as the tracker would take them, and the losses."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -19,48 +17,59 @@ from depthmark.models.spec import (
 )
 from depthmark.training.color.augment import degrade, relight
 from depthmark.training.color.samples import warp_crop
-from depthmark.training.loop import Batch, Recipe, as_tensors, stack
+from depthmark.training.loop import Batch, Recipe, as_tensors
 
 # The deviations of the window's centre (x, y in mm), roll (radians) and logarithmic size.
 _WINDOW_ERROR = np.array([1.8, 1.8, 0.08, 0.055])
+_LABELS = ("points", "visible", "axes", "irises", "gaze", "iris_weight", "gaze_weight")
+_SIDE_POINTS = np.c_[EYE_POINTS, BROW_POINTS]
 _STRETCH, _HEAD_DIRECTION_ERROR = 0.035, 0.04
 _MIN_IRIS_OPENING_MM = 2.5
 _MEAN_LENGTH_2D = 1.25  # This is the mean length of a unit Gaussian in two dimensions.
 
 
-def _example(sample: np.void, rng: Generator) -> dict[str, Any]:
-    """Cut the window on one eye of the sample. A left eye is mirrored."""
-    lids_in_sight = sample["visible"][EYE_POINTS].mean(axis=1)
-    eye = int((lids_in_sight + 1.3 * rng.random(2)).argmax())  # A hidden eye teaches less.
-    lids_mm, down = sample["points"][EYE_POINTS[eye], :2], sample["axes"][1]
-    error = rng.normal(0, _WINDOW_ERROR)
-    roll = np.arctan2(down[0], down[1]) + error[2]
-    cos, sin, side = np.cos(roll), np.sin(roll), 1 - 2 * eye
-    turn = np.array([[side * cos, -side * sin], [sin, cos]])
-    linear = (np.eye(2) + rng.normal(0, _STRETCH, (2, 2))) @ turn * np.exp(error[3])
-    centre_mm = (lids_mm[0] + lids_mm[3]) / 2 + error[:2] - EYE_WINDOW_RISE_MM * turn[1]
-    pixels = warp_crop(sample, linear, centre_mm, EYE_WINDOW_PX, EYE_WINDOW_PITCH_MM)
-    window = degrade(relight(pixels, rng), rng, most_shrinking=4).astype(np.float32)
-    standardise(window)
-
-    points_mm = np.r_[lids_mm, sample["points"][BROW_POINTS[eye], :2], sample["irises"][eye, None]]
-    opening_mm = (lids_mm[4] + lids_mm[5] - lids_mm[1] - lids_mm[2]) @ turn[1] / 2
-    is_iris_seen = opening_mm > _MIN_IRIS_OPENING_MM and lids_in_sight[eye] > 0.6
-    (ax, ay, az), (bx, by, bz) = sample["axes"].tolist()
-    forward = (az * by - ay * bz, ax * bz - az * bx)
-    return {
-        "windows": window[None],
-        "head_directions": turn @ forward + rng.normal(0, _HEAD_DIRECTION_ERROR, 2),
-        "points": (points_mm - centre_mm) @ linear.T,
-        "gaze": turn @ sample["gaze"][eye, :2],
-        "is_iris_seen": is_iris_seen,
-        "iris_weight": sample["iris_weight"] * is_iris_seen,
-        "gaze_weight": sample["gaze_weight"] * is_iris_seen,
-    }
-
-
 def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
-    return as_tensors(stack([_example(sample, rng) for sample in samples]))
+    """Cut the window on one eye of each sample. A left eye is mirrored."""
+    count, rows = len(samples), np.arange(len(samples))
+    given = {name: np.array([sample[name] for sample in samples]) for name in _LABELS}
+    lids_in_sight = given["visible"][:, EYE_POINTS].mean(axis=2)
+    eyes = (lids_in_sight + 1.3 * rng.random((count, 2))).argmax(axis=1)  # Hidden ones teach less.
+    on_face_mm = given["points"][rows[:, None], _SIDE_POINTS[eyes], :2]
+    points_mm = np.concatenate([on_face_mm, given["irises"][rows, eyes, None]], axis=1)
+
+    errors, (right, down) = rng.normal(0, _WINDOW_ERROR, (count, 4)), given["axes"].swapaxes(0, 1)
+    rolls = np.arctan2(down[:, 0], down[:, 1]) + errors[:, 2]
+    cos, sin, sides = np.cos(rolls), np.sin(rolls), 1 - 2 * eyes
+    turns = np.array([[sides * cos, -sides * sin], [sin, cos]]).transpose(2, 0, 1)
+    stretches = np.eye(2) + rng.normal(0, _STRETCH, (count, 2, 2))
+    linears = stretches @ turns * np.exp(errors[:, 3, None, None])
+    centres_mm = points_mm[:, [0, 3]].mean(axis=1) + errors[:, :2]
+    centres_mm -= EYE_WINDOW_RISE_MM * turns[:, 1]
+    windows = np.empty((count, 1, EYE_WINDOW_PX, EYE_WINDOW_PX), np.float32)
+    for window, sample, linear, centre_mm in zip(
+        windows, samples, linears, centres_mm, strict=True
+    ):
+        pixels = warp_crop(sample, linear, centre_mm, EYE_WINDOW_PX, EYE_WINDOW_PITCH_MM)
+        window[0] = degrade(relight(pixels, rng), rng, most_shrinking=4)
+        standardise(window[0])
+
+    points_mm = (points_mm - centres_mm[:, None]) @ linears.swapaxes(1, 2)
+    openings_mm = (points_mm[:, 4:6, 1] - points_mm[:, 1:3, 1]).mean(axis=1)
+    is_iris_seen = (openings_mm > _MIN_IRIS_OPENING_MM) & (lids_in_sight[rows, eyes] > 0.6)
+    forward, gaze = (
+        np.einsum("nij,nj->ni", turns, vectors[:, :2])
+        for vectors in (np.cross(down, right), given["gaze"][rows, eyes])
+    )
+    batch = {
+        "windows": windows,
+        "head_directions": rng.normal(forward, _HEAD_DIRECTION_ERROR),
+        "points": points_mm,
+        "gaze": gaze,
+        "is_iris_seen": is_iris_seen,
+        "iris_weight": given["iris_weight"] * is_iris_seen,
+        "gaze_weight": given["gaze_weight"] * is_iris_seen,
+    }
+    return as_tensors({name: np.asarray(values, np.float32) for name, values in batch.items()})
 
 
 def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
