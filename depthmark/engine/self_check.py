@@ -1,6 +1,8 @@
 """Compares two ways of running the networks, on the demo clip."""
 
 import math
+import statistics
+import time
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -15,6 +17,7 @@ from depthmark.engine.tracking.tracks import TrackManager
 from depthmark.frame import Frame
 
 _EVERY_FRAMES = 4
+_TIMED_FRAMES, _CAMERA_PERIOD_S = 12, 1 / 30
 
 
 @cache
@@ -48,3 +51,18 @@ def demo_gap_mm(route: str, folder: Path, load: Load, load_other: Load) -> float
     if len(ours) != len(theirs) or not ours:
         return math.inf
     return float(np.linalg.norm(np.subtract(ours, theirs), axis=-1).mean())
+
+
+def tracking_ms(estimator: FaceEstimator, sources: int) -> float:
+    """Return the median time of a frame, when so many sources each show the demo's face.
+
+    The frames come at a camera's pace, since caches cool and a GPU slows down between them.
+    """
+    mode = estimator.routes[0] if len(estimator.routes) == 1 else "auto"
+    managers, times_ms = [TrackManager(estimator, 1) for _ in range(sources)], []
+    for frame in _demo_frames()[:_TIMED_FRAMES]:
+        sensors, start_s = Preprocessor(mode).prepare(frame).sensors, time.perf_counter()
+        run(gather([tracks.update(sensors, _CAMERA_PERIOD_S) for tracks in managers]))
+        times_ms.append((time.perf_counter() - start_s) * 1000 / sources)
+        time.sleep(_CAMERA_PERIOD_S)
+    return statistics.median(times_ms)

@@ -5,12 +5,13 @@ import logging
 import uuid
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from numba.core.event import install_listener
 
 from depthmark.config import MAX_SOURCES, make_settings
-from depthmark.engine.backends.select import select_backend
+from depthmark.engine.backends.select import FRAMES_IN_BATCH, Work, select_backend
 from depthmark.engine.calibration_check import CalibrationCheck
 from depthmark.engine.core.batching import gather, run
 from depthmark.engine.head_fit.fitter import HeadFit
@@ -18,7 +19,7 @@ from depthmark.engine.head_fit.neutral import average_neutral, encode_neutral, r
 from depthmark.engine.postprocess.make_face import make_face
 from depthmark.engine.postprocess.smoothing import smooth, smoothing_memory
 from depthmark.engine.preprocess import PreparedFrame, Preprocessor
-from depthmark.engine.self_check import demo_gap_mm
+from depthmark.engine.self_check import demo_gap_mm, tracking_ms
 from depthmark.engine.tracking.estimator import FaceEstimator
 from depthmark.engine.tracking.quality import assess
 from depthmark.engine.tracking.tracks import TrackManager
@@ -48,6 +49,8 @@ class Tracker:
         weights: A folder that `depthmark train` wrote, in place of the shipped weights.
         neutral: A file that `depthmark neutral` wrote. Every face's blendshapes and action units
             are then measured from that resting face.
+        sources: How many sources `process_many` will get side by side. "auto" chooses the back end
+            that is the fastest for so many.
         run_id: The id of an earlier tracker's run, to carry it on.
         first_face_id: The first id that the earlier tracker did not use.
 
@@ -72,6 +75,7 @@ class Tracker:
         without: Collection[str] = (),
         weights: str | Path | None = None,
         neutral: str | Path | None = None,
+        sources: int = 1,
         run_id: str | None = None,
         first_face_id: int = 0,
     ) -> None:
@@ -93,17 +97,18 @@ class Tracker:
             self._neutral, its_hash = read_neutral(settings.neutral.expanduser())
             if its_hash != self._all_weights_hash():
                 log.warning("%s was saved with other weights: save it again", settings.neutral)
+        self.weights_hash, sources = weights_hash(folders), min(max(sources, 1), FRAMES_IN_BATCH)
         chosen_backend, self._estimator = select_backend(
             settings.backend,
             lambda chosen: FaceEstimator(folders, chosen.load, settings.refine, without),
             demo_gap_mm,
+            Work(f"{sources} {self.weights_hash}", partial(tracking_ms, sources=sources)),
         )
         self.backend, self.frames_in_batch = str(chosen_backend), chosen_backend.frames_in_batch
         self._calibration = CalibrationCheck(self._estimator)
         self._ids = itertools.count(first_face_id)
         self._cameras: OrderedDict[str, tuple[Preprocessor, TrackManager]] = OrderedDict()
         self.run_id = run_id or uuid.uuid4().hex
-        self.weights_hash = weights_hash(folders)
         self._offsets_mm = self._estimator.color.offsets_mm if "color" in folders else None
 
     def process(self, frame: Frame) -> Result:

@@ -38,6 +38,7 @@ def cache(tmp_path, monkeypatch):
     torch.set_num_threads(1)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr("depthmark.engine.backends.cache.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("depthmark.engine.backends.choice.cache_folder", lambda: tmp_path / "cache")
     return tmp_path / "cache"
 
 
@@ -186,7 +187,7 @@ def test_a_graph_that_strays_is_refused_also_from_the_cache(error):
         (True, ("tensorrt", "torch"), (), "onnx"),
     ],
 )
-def test_auto_takes_the_first_that_works(monkeypatch, caplog, has_gpu, missing, broken, chosen):
+def test_auto_takes_the_fastest_that_works(monkeypatch, caplog, has_gpu, missing, broken, chosen):
     monkeypatch.setattr(backends, "nvidia_gpu", lambda: Gpu(13_000, (8, 6)) if has_gpu else None)
     monkeypatch.setattr(backends, "_missing", lambda name: "torch" if name in missing else None)
     monkeypatch.setattr(backends, "_open", lambda name, *_, **__: backends.ONNX._replace(name=name))
@@ -194,15 +195,33 @@ def test_auto_takes_the_first_that_works(monkeypatch, caplog, has_gpu, missing, 
     def start(backend):
         if backend.name in broken:
             raise RuntimeError("out of memory")
+        return backend.name
 
+    work = backends.Work("one face", {"tensorrt": 1, "torch": 2, "onnx": 3}.get)
     with caplog.at_level(logging.INFO):
-        assert backends.select_backend("auto", start, demo_gap_mm)[0].name == chosen
-    assert caplog.messages[len(broken) :] == [f"running {chosen} on the CPU"]
+        assert backends.select_backend("auto", start, demo_gap_mm, work)[0].name == chosen
+    assert caplog.messages[-1] == f"running {chosen} on the CPU"
     assert caplog.text.count("out of memory") == len(broken)
     assert ("[gpu]" in (backends.gpu_hint() or "")) == ("tensorrt" in missing)
     for name in broken:
         with pytest.raises(DepthmarkError, match=f"backend {name}: .*out of memory"):
             backends.select_backend(name, start, demo_gap_mm)
+
+
+def test_auto_times_each_kind_of_work_once(monkeypatch):
+    monkeypatch.setattr(backends, "nvidia_gpu", lambda: Gpu(13_000, (8, 6)))
+    monkeypatch.setattr(backends, "_missing", lambda name: None)
+    monkeypatch.setattr(backends, "_open", lambda name, *_, **__: backends.ONNX._replace(name=name))
+    started = []
+
+    def choose(description, fastest):
+        started.clear()
+        work = backends.Work(description, lambda _: float(started[-1] != fastest))
+        return backends.select_backend("auto", lambda b: started.append(b.name), None, work)[0].name
+
+    assert (choose("one face", "onnx"), choose("many", "torch")) == ("onnx", "torch")
+    assert (choose("one face", "tensorrt"), started) == ("onnx", ["onnx"])
+    assert (choose("many", "tensorrt"), started) == ("torch", ["torch"])
 
 
 @needs_no_tensorrt

@@ -1,12 +1,14 @@
-"""Chooses what runs the networks."""
+"""Choose what runs the networks."""
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
+from depthmark.engine.backends.choice import recall, remember
 from depthmark.engine.backends.gpu import gpu_advice, hardware_obstacle, nvidia_gpu
 from depthmark.engine.backends.onnx_runtime import OnnxNetwork
 from depthmark.engine.core.batching import Load, Network
@@ -21,14 +23,24 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NEEDS = {"tensorrt": ("torch", "safetensors", "torch_tensorrt"), "torch": ("torch", "safetensors")}
-_FRAMES_IN_BATCH = 16
+FRAMES_IN_BATCH = 16
 
 T = TypeVar("T")
 # From a route, its folder and two ways to load its networks: how far apart their points are, in mm.
 Compare = Callable[[str, Path, Load, Load], float]
 
 
+@dataclass(frozen=True)
+class Work(Generic[T]):
+    """What a back end is wanted for: words that identify it, and a function that times it."""
+
+    description: str
+    time_ms: Callable[[T], float]
+
+
 class Backend(NamedTuple):
+    """A way to run the networks, and how many sources' frames are worth batching on it."""
+
     name: str
     device: str
     load: Load
@@ -52,30 +64,65 @@ def gpu_hint() -> str | None:
     return None
 
 
-def select_backend(name: str, start: Callable[[Backend], T], compare: Compare) -> tuple[Backend, T]:
-    """`start` loads the networks. "auto" is the first of TensorRT, CUDA and the CPU that works."""
-    if name != "auto":
-        return _try(name, start, compare, needs_gpu=name == "tensorrt")
-    for candidate in _NEEDS if nvidia_gpu() else ():
-        if not _missing(candidate):
-            try:
-                return _try(candidate, start, compare, needs_gpu=True)
-            except DepthmarkError as error:
-                log.warning("passing over %s", error)
-    return _try("onnx", start, compare, needs_gpu=False)
+def select_backend(
+    name: str, start: Callable[[Backend], T], compare: Compare, work: Work[T] | None = None
+) -> tuple[Backend, T]:
+    """Return the back end of that name, and what `start` made with it.
+
+    Args:
+        name: A back end's name, or "auto" for the one that does `work` fastest. For one face at a
+            time, a CPU may well beat a GPU.
+        start: Loads the networks.
+        compare: Checks each graph that TensorRT builds.
+        work: What "auto" times, if there is a GPU. Without it, "auto" is the CPU.
+
+    Raises:
+        DepthmarkError: The back end that was named does not work here.
+    """
+    on_gpu = [each for each in _NEEDS if name == "auto" and nvidia_gpu() and not _missing(each)]
+    if on_gpu and work:
+        backend, started = _fastest([*on_gpu, "onnx"], start, compare, work)
+    else:
+        backend, started = _try(
+            "onnx" if name == "auto" else name, start, compare, name == "tensorrt"
+        )
+    log.info("running %s", backend)
+    return backend, started
+
+
+def _fastest(
+    names: list[str], start: Callable[[Backend], T], compare: Compare, work: Work[T]
+) -> tuple[Backend, T]:
+    """Start the back end that was remembered, or else time each one that works."""
+    if (known := recall(work.description)) in names:
+        names = list(dict.fromkeys([str(known), "onnx"]))
+    timed = []
+    for name in names:
+        try:
+            backend, started = _try(name, start, compare, needs_gpu=True)
+        except DepthmarkError as error:
+            if name == "onnx":
+                raise
+            log.warning("passing over %s", error)
+            continue
+        if known in names:
+            return backend, started
+        timed.append((work.time_ms(started), backend, started))
+        log.warning("timed %s, on this first start only: %.1f ms a frame", backend, timed[-1][0])
+    _, backend, started = min(timed, key=lambda each: each[0])
+    if len(timed) > 1:  # A GPU that failed may only have been busy.
+        remember(work.description, backend.name)
+    return backend, started
 
 
 def _try(
     name: str, start: Callable[[Backend], T], compare: Compare, needs_gpu: bool
 ) -> tuple[Backend, T]:
     if name == "onnx":
-        backend, started = ONNX, start(ONNX)
-    else:
-        with error_context(f"backend {name}", Exception, description="it does not work here"):
-            backend = _open(name, compare, needs_gpu)
-            started = start(backend)
-    log.info("running %s", backend)
-    return backend, started
+        return ONNX, start(ONNX)
+    with error_context(f"backend {name}", Exception, description="it does not work here"):
+        backend = _open(name, compare, needs_gpu)
+        return backend, start(backend)
 
 
 def _open(name: str, compare: Compare, needs_gpu: bool) -> Backend:
@@ -102,12 +149,12 @@ def _open(name: str, compare: Compare, needs_gpu: bool) -> Backend:
         else partial(torch_network, device=device)
     )
     return Backend(
-        name, torch.cuda.get_device_name() if has_cuda else "the CPU", load, _FRAMES_IN_BATCH
+        name, torch.cuda.get_device_name() if has_cuda else "the CPU", load, FRAMES_IN_BATCH
     )
 
 
 def compiling(compiler: "Compiler", device: "torch.device", compare: Compare) -> Load:
-    """Loads each network through the cache. A new graph is checked with all others in float32."""
+    """Return a loader that compiles through the cache, checking new graphs against float32."""
     from depthmark.engine.backends.cache import EngineCache
     from depthmark.engine.backends.pytorch import torch_network
 
