@@ -83,7 +83,10 @@ def run_engine(
         receiver = FrameReceiver(server, state.frames_endpoint.decode() or frames, secure=alone)
         state.publish_endpoint = publisher.endpoint.encode()
         state.frames_endpoint = receiver.endpoint.encode()
-        tracker = new_tracker(settings, run_id=run_id, first_face_id=state.next_face_id)
+        sources = len(settings.camera)
+        tracker = new_tracker(
+            settings, sources=sources, run_id=run_id, first_face_id=state.next_face_id
+        )
         tracker.warm_up()
         if settings.backend == "auto" and not state.restarts:
             _mention_gpu()

@@ -102,7 +102,7 @@ def _tracked(
     with closing(_in_turn(files, settings, failures)) as turns:
         if (first := next(turns, None)) is None:  # Bad input fails before the networks load.
             return
-        tracker, (_, frame) = make_tracker(settings), first
+        tracker, (_, frame) = make_tracker(settings, sources=len(files)), first
         if frame.start_ns is not None:  # Two runs on a file then give identical output.
             seed = f"{tracker.weights_hash} {frame.timestamp_ns}".encode()
             tracker.run_id = hashlib.sha256(seed + frame.first_image.tobytes()).hexdigest()[:32]

@@ -82,7 +82,7 @@ class Run:
     def render(
         self, name: str, number: int, full_count: int, render: Render, load: Callable[[str], Any]
     ) -> dict[str, list[np.ndarray]]:
-        """Return each split's shards. `number` seeds them, and `load(split)` gives the materials."""
+        """Return each split's shards. `number` seeds them, and `load(split)` gives materials."""
         count = self.renders or full_count
         counts = (count, min(int(count * _VALIDATION_FRACTION) + 1, _MAX_VALIDATION_RENDERS))
         return {
