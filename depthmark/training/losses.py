@@ -55,7 +55,7 @@ def mirror_labels(labels: dict[str, np.ndarray]) -> None:
 def on_faces(batch: Batch, values: Tensor) -> Tensor:
     """The mean, leaving out the decoys."""
     present = batch["present"]
-    return values.reshape(len(present), -1).mean(dim=1) @ present / present.sum().clamp(min=1)
+    return values[..., None].flatten(1).mean(dim=1) @ present / present.sum().clamp(min=1)
 
 
 def expression_errors(estimate: Tensor, truth: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from depthmark.models.spec import BROW_POINTS, EYE_POINTS, EYE_WINDOW_PITCH_MM, 
 from depthmark.training.color import eye_recipe
 from depthmark.training.color.labels.teacher import fit_blends
 from depthmark.training.color.samples import PHOTO_PX, blank_sample, to_sample_px
+from depthmark.training.color.twins import slide
 from depthmark.training.color.variation.drawing import filled
 from depthmark.training.color.variation.reshaping import move_sides
 from depthmark.training.color.variation.warp import warp_to
@@ -100,3 +101,13 @@ def test_no_person_is_in_two_splits_and_templates_are_read_as_webmorph_saves_the
     lines = ["189", *(f"{x}\t{y}" for x, y in points_px), "1", "0", "2", "0 1"]
     photo.with_suffix(".tem").write_text("\n".join(lines), newline="\r\n")
     assert np.array_equal(free_faces.read_templates(tmp_path)[photo], points_px)
+
+
+def test_a_slid_patch_takes_its_point_along_and_leaves_far_ones():
+    rng, sample = np.random.default_rng(0), frontal_sample()
+    mark(sample, sample["points"][48])
+    for _ in range(10):
+        points_mm = sample["points"][:, :2]
+        image, moved_mm = slide(sample["pixels"], points_mm, [48], 280 / PHOTO_PX, rng)
+        assert centroid_px(image) == pytest.approx(to_sample_px(moved_mm[48], PHOTO_PX), abs=0.3)
+        assert (moved_mm[48] != points_mm[48]).any() and (moved_mm[24] == points_mm[24]).all()

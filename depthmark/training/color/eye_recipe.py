@@ -17,12 +17,14 @@ from depthmark.models.spec import (
 )
 from depthmark.training.color.augment import degrade, relight
 from depthmark.training.color.samples import warp_crop
+from depthmark.training.color.twins import slide, twin_count, twin_differences
 from depthmark.training.loop import Batch, Recipe, as_tensors
 
 # The deviations of the window's centre (x, y in mm), roll (radians) and logarithmic size.
 _WINDOW_ERROR = np.array([1.8, 1.8, 0.08, 0.055])
 _LABELS = ("points", "visible", "axes", "irises", "gaze", "iris_weight", "gaze_weight")
 _SIDE_POINTS = np.c_[EYE_POINTS, BROW_POINTS]
+_SLID_POINTS = np.arange(7, 10)  # These are in the middle of the brow.
 _STRETCH, _HEAD_DIRECTION_ERROR = 0.035, 0.04
 _MIN_IRIS_OPENING_MM = 2.5
 _MEAN_LENGTH_2D = 1.25  # This is the mean length of a unit Gaussian in two dimensions.
@@ -30,6 +32,8 @@ _MEAN_LENGTH_2D = 1.25  # This is the mean length of a unit Gaussian in two dime
 
 def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
     """Cut the window on one eye of each sample. A left eye is mirrored."""
+    twins = twin_count(len(samples))
+    samples = samples[: len(samples) - twins]
     count, rows = len(samples), np.arange(len(samples))
     given = {name: np.array([sample[name] for sample in samples]) for name in _LABELS}
     lids_in_sight = given["visible"][:, EYE_POINTS].mean(axis=2)
@@ -51,7 +55,6 @@ def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
     ):
         pixels = warp_crop(sample, linear, centre_mm, EYE_WINDOW_PX, EYE_WINDOW_PITCH_MM)
         window[0] = degrade(relight(pixels, rng), rng, most_shrinking=4)
-        standardise(window[0])
 
     points_mm = (points_mm - centres_mm[:, None]) @ linears.swapaxes(1, 2)
     openings_mm = (points_mm[:, 4:6, 1] - points_mm[:, 1:3, 1]).mean(axis=1)
@@ -69,7 +72,12 @@ def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
         "iris_weight": given["iris_weight"] * is_iris_seen,
         "gaze_weight": given["gaze_weight"] * is_iris_seen,
     }
-    return as_tensors({name: np.asarray(values, np.float32) for name, values in batch.items()})
+    batch = {name: np.concatenate([each, each[:twins]], dtype="f4") for name, each in batch.items()}
+    for window, points in zip(batch["windows"][count:], batch["points"][count:], strict=True):
+        window[0], points[:] = slide(window[0], points, _SLID_POINTS, EYE_WINDOW_PITCH_MM, rng)
+    for window in batch["windows"]:
+        standardise(window[0])
+    return as_tensors(batch)
 
 
 def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -96,8 +104,12 @@ def _losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         + 0.5 * spread[:, :11].mean()
         + 0.1 * _weighted_mean(spread[:, 11], batch["iris_weight"])
     )
+    twin_mm = twin_differences(misses_mm[:, :11]).mean(dim=1).sum() / max(
+        twin_count(len(points)), 1
+    )
     return {
-        "loss": loss,
+        "loss": loss + 1.5 * twin_mm,
+        "twin_mm": twin_mm,
         "lids_mm": lids_mm,
         "opening_mm": opening_mm,
         "brow_mm": brow_mm,

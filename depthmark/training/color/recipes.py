@@ -19,6 +19,7 @@ from depthmark.training.color.augment import cut_by_frame, degrade, occlude, rel
 from depthmark.training.color.mouth_augment import vary_mouth
 from depthmark.training.color.samples import to_crop_px, warp_crop
 from depthmark.training.color.scenes import SCENE_PX
+from depthmark.training.color.twins import slide, twin_count, twin_differences
 from depthmark.training.depth import detector_recipe
 from depthmark.training.loop import Batch, Recipe, as_tensors, on_device, stack
 from depthmark.training.losses import face_losses, mirror_labels, on_faces, point_weights
@@ -32,6 +33,7 @@ _MISPLACED_FRACTION = 0.025  # These count as no face, which is better than a wr
 _OCCLUDED_FRACTION, _CUT_FRACTION = 0.15, 0.06
 _WITHOUT_LBP_FRACTION = 0.15  # This lets one network show what the LBP images add.
 _FILLED_FRACTION = 0.12  # So many of the detector's scenes are cut down to one face.
+_SLID_POINTS, _TWIN_WEIGHT = np.array([48, 48, 54, 54, 57, 19, 24]), 2.0
 _STRETCH = 0.045
 _MEAN_OF_POINTS = np.full(NUM_LANDMARKS, 1 / NUM_LANDMARKS)
 _POINT_WEIGHTS = torch.tensor([0.5] * 17 + [1.0] * 51)
@@ -60,11 +62,11 @@ def cut_crop(
     }
 
 
-def examples(
+def _crops(
     samples: list[np.void], errors: np.ndarray, backgrounds: list[np.ndarray], rng: Generator
-) -> tuple[list[Pyramid], dict[str, np.ndarray]]:
-    """Return each sample's augmented pyramid, and the labels. Every second one is mirrored."""
-    pyramids, labelled = [], []
+) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+    """Return each sample's augmented crop, and the labels. Every second one is mirrored."""
+    crops, labelled = [], []
     for number, (sample, error) in enumerate(zip(samples, errors, strict=True)):
         crop, labels = cut_crop(sample, error, rng.normal(0, _STRETCH, (2, 2)))
         image = relight(vary_mouth(crop, labels, rng), rng)
@@ -74,11 +76,19 @@ def examples(
             x, y = to_crop_px(labels["points"]).round().astype(int).clip(0, IMAGE_CROP_PX - 1).T
             labels["visible"] = labels["visible"] & (cover[y, x] < 0.5)
         crop = degrade(image, rng, most_shrinking=3.2)
-        pyramids.append(face_pyramid(crop if number % 2 else cv2.flip(crop, 1)))
+        crops.append(crop if number % 2 else cv2.flip(crop, 1))
         labelled.append(labels)
     batch = stack(labelled)
     mirror_labels({name: values[::2] for name, values in batch.items()})
-    return pyramids, batch
+    return crops, batch
+
+
+def examples(
+    samples: list[np.void], errors: np.ndarray, backgrounds: list[np.ndarray], rng: Generator
+) -> tuple[list[Pyramid], dict[str, np.ndarray]]:
+    """Return each sample's augmented pyramid, and the labels. Every second one is mirrored."""
+    crops, labels = _crops(samples, errors, backgrounds, rng)
+    return list(map(face_pyramid, crops)), labels
 
 
 def landmarker_inputs(pyramids: list[Pyramid]) -> dict[str, np.ndarray]:
@@ -93,6 +103,8 @@ def landmarker_inputs(pyramids: list[Pyramid]) -> dict[str, np.ndarray]:
 def _landmarker_batch(
     backgrounds: list[np.ndarray], samples: list[np.void], rng: Generator
 ) -> Batch:
+    twins = twin_count(len(samples))
+    samples = samples[: len(samples) - twins]
     is_rough = rng.random(len(samples)) < _STARTED_FRACTION
     is_rough |= [not sample["present"] for sample in samples]
     errors = rng.normal(0, np.where(is_rough[:, None], _STARTED_ERROR, TRACKED_ERROR))
@@ -102,10 +114,15 @@ def _landmarker_batch(
             errors[number, 2] = np.radians(rng.uniform(100, 260))
         else:
             errors[number] = (*rng.normal(0, 35, 2), rng.normal(0, 0.5), rng.uniform(-1.3, -0.7))
-    pyramids, batch = examples(samples, errors, backgrounds, rng)
+    crops, batch = _crops(samples, errors, backgrounds, rng)
     batch["present"][misplaced] = 0
-    batch |= landmarker_inputs(pyramids)
-    batch["codes"][rng.random(len(samples)) < _WITHOUT_LBP_FRACTION] = 0
+    batch["without_codes"] = rng.random(len(samples)) < _WITHOUT_LBP_FRACTION
+    batch = {name: np.concatenate([values, values[:twins]]) for name, values in batch.items()}
+    for crop, points in zip(crops[:twins], batch["points"][len(samples) :], strict=True):
+        twin, points[:, :2] = slide(crop, points[:, :2], _SLID_POINTS, IMAGE_PITCH_MM, rng)
+        crops.append(twin)
+    batch |= landmarker_inputs(list(map(face_pyramid, crops)))
+    batch["codes"][batch.pop("without_codes")] = 0
     tensors = as_tensors(batch)
     # These are most of what the worker processes send, so they go in smaller types.
     return tensors | {"fine": tensors["fine"].half(), "codes": tensors["codes"].byte()}
@@ -126,7 +143,11 @@ def _landmarker_losses(network: Any, batch: Batch) -> dict[str, Tensor]:
         * on_device(_POINT_WEIGHTS, weight.device)
         * (1.5 * final + 0.5 * wide + 0.4 * coarse),
     )
+    differences = twin_differences(misses[0, ..., :2]) * weight[: twin_count(len(weight))]
+    twin_mm = on_faces({"present": batch["present"][: len(differences)]}, differences[:, INNER])
+    figures["loss"] += _TWIN_WEIGHT * twin_mm
     return figures | {
+        "twin_mm": twin_mm,
         "error_mm": on_faces(batch, errors[0][:, INNER]),
         "global_error_mm": on_faces(batch, errors[2][:, INNER]),
     }
