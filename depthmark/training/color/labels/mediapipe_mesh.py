@@ -32,7 +32,8 @@ def main() -> None:
     face_mesh = mediapipe.solutions.face_mesh.FaceMesh(max_num_faces=1, refine_landmarks=True)
     meshes_px = []
     for path in sys.stdin.read().splitlines():
-        rgb = np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB))
+        bgr = np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR))
+        rgb = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
         meshes_px.append([_mesh_px(face_mesh, each) for each in (rgb, cv2.flip(rgb, 1))])
     np.save(sys.argv[1], np.array(meshes_px, np.float32))
 

@@ -70,7 +70,9 @@ def run_mediapipe(python: Path, photos: list[Path], out: Path) -> None:
             text=True,
         )
     if done.returncode:
-        reason = done.stderr.strip().rpartition("\n")[2]
+        # MediaPipe's threads go on logging after Python's error, so that is not the last line.
+        lines = done.stderr.strip().splitlines() or [f"it ended with code {done.returncode}"]
+        reason = next((line for line in reversed(lines) if "Error" in line), lines[-1])
         raise DepthmarkError(f"{python} could not label the photos with MediaPipe: {reason}")
 
 
