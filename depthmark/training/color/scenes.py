@@ -10,6 +10,9 @@ from depthmark.datasets.w300 import shrink
 from depthmark.engine.backends.onnx_runtime import OnnxNetwork
 from depthmark.engine.color.detector import detect_faces
 from depthmark.engine.color.pyramid import FACE_MM, LEVEL_FACE_PX, NOMINAL_FACE_PX
+from depthmark.geometry import square_pinhole
+from depthmark.synthetic.canvas import Canvas
+from depthmark.synthetic.rooms.room import draw_room, photograph_room
 from depthmark.synthetic.scene import log_uniform
 from depthmark.synthetic.sensor_noise import warp
 from depthmark.training.color.augment import (
@@ -27,6 +30,14 @@ _MAX_FACES = 5
 SCENE = np.dtype([("pixels", "u1", (SCENE_PX, SCENE_PX)), ("faces", "f4", (_MAX_FACES, 4))])
 _SEARCHED_PX, _FALSE_FACE_PX = 256, 176
 _PART_OF_FACE_PX = 70  # in a photo's sample, anything narrower is an ear, an eye or a collar
+_ROOM_PX = 384
+
+
+def _rendered_room(rng: Generator) -> np.ndarray:
+    """Return a grey image of a room without people."""
+    canvas = Canvas(square_pinhole(_ROOM_PX, _ROOM_PX / 2, _ROOM_PX / 2), _ROOM_PX, _ROOM_PX)
+    labels = draw_room(canvas, rng, log_uniform(rng, 300, 1500))
+    return cv2.cvtColor(photograph_room(canvas, labels, rng), cv2.COLOR_RGB2GRAY)
 
 
 class Gallery:
@@ -36,7 +47,8 @@ class Gallery:
         self, shards: dict[str, list[Path]], backgrounds: list[Path], detector: Path | None = None
     ) -> None:
         self._shards = {k: [np.load(p, mmap_mode="r") for p in v] for k, v in shards.items()}
-        self._backgrounds = read_backgrounds(backgrounds)
+        rooms = [_rendered_room(np.random.default_rng(n)) for n in range(len(backgrounds) // 2)]
+        self._backgrounds = read_backgrounds(backgrounds) + rooms
         self._detector = OnnxNetwork(detector) if detector else None
 
     def _pick(self, kind: str, rng: Generator) -> np.void:
