@@ -72,6 +72,7 @@ def evaluate(
     workers: o.Workers = None,
     cluster: o.Cluster = None,
     backgrounds: Annotated[Path | None, Option(help="For scenes: photos without faces.")] = None,
+    head_model: Annotated[Path | None, Option(help="For eyes: ICT-FaceKit.")] = None,
     weights: o.Weights = None,
     baseline: Annotated[
         Literal["wang", "gao"] | None, Option(help="Train and score a paper's own recipe.")
@@ -117,7 +118,10 @@ def evaluate(
             f"give a data set and --out ({', '.join(DATASETS)}), "
             f"or a benchmark without it ({', '.join(NAMES)})"
         )
-    print_figures(evaluate(name, folder, backgrounds, weights))
+    if head_model and name != "eyes":
+        raise DepthmarkError("only the benchmark `eyes` takes --head-model")
+    given = {"head_model": head_model} if head_model else {}
+    print_figures(evaluate(name, folder, backgrounds, weights, **given))
 
 
 def bench(

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from depthmark.benchmarks.accuracy import score
+from depthmark.benchmarks.accuracy import eyes, score
 from depthmark.benchmarks.accuracy.real import (
     clips,
     kinect,
@@ -46,6 +46,7 @@ _BENCHMARKS: dict[str, Benchmark] = {
     "asymmetry": _by_folder(lids.asymmetry, expressions.asymmetry),
     "expressions": expressions.expressions,
     "eye-span": expressions.eye_span,
+    "eyes": eyes.eyes,
     "study": study.study,
     "mesh": _by_folder(real_fit.mesh, rendered_fit.mesh),
     "blendshapes": rendered_fit.blendshapes,
@@ -77,7 +78,7 @@ def evaluate(
         backgrounds: The photos without faces that "scenes" needs.
         weights: A folder of weights to score in place of the shipped ones.
         options: Passed to the benchmark. Most take `limit`, which scores only that many stills or
-            people, for a quick look.
+            people, for a quick look. "eyes" also takes `head_model`.
 
     Returns:
         The figures, and the hash of the weights.

@@ -1,5 +1,6 @@
 """Turn labelled photos into samples, with the pose, size and relief of a fitted head."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -92,21 +93,23 @@ def _to_sample(
     return sample, to_crop
 
 
-def prepare_photos(people: PersonRenderer, photos: list[LabelledPhoto], fitted: Path) -> None:
-    """Write each split's samples and fits into the folder `fitted`, and last the offsets.
+def prepare_photos(
+    people: PersonRenderer, photos: list[LabelledPhoto], fitted: Path, names: Sequence[str] = SPLITS
+) -> None:
+    """Write each named split's samples and fits into the folder `fitted`, and last the offsets.
 
     Raises:
         DepthmarkError: A split has no photo.
     """
     splits = np.array([photo.split for photo in photos])
-    if set(splits) != set(SPLITS):
+    if set(splits) != set(names):
         raise DepthmarkError(f"{len(photos)} photos are too few to keep some for validation")
     fits, offsets_mm = fit_heads(people, np.array([p.points_px[:NUM_LANDMARKS] for p in photos]))
     pairs = zip(tqdm(photos, "cutting out faces", unit="photo"), fits, strict=True)
     samples, transforms = zip(*(_to_sample(people, *pair) for pair in pairs), strict=True)
     arrays = {"samples": np.stack(samples), "fits": fits, "transforms": np.array(transforms)}
     fitted.mkdir(exist_ok=True)
-    for split in SPLITS:
+    for split in names:
         for name, array in arrays.items():
             save_array(fitted / f"{split}-{name}.npy", array[splits == split])
     save_array(fitted / "offsets.npy", offsets_mm)
