@@ -1,6 +1,5 @@
 """Opens whichever source a name or path stands for, and finds the sources in a tree of folders."""
 
-import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -34,8 +33,6 @@ from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import IMAGE_FIELDS, Frame
 from depthmark.geometry import pinhole
 from depthmark.utils.folders import is_unreadable, visible_entries, walk_files
-
-log = logging.getLogger(__name__)
 
 Intrinsics = str | Path | Sequence[float] | None
 # From a folder to the entries that make up one input. There are none if it is of another kind.
@@ -236,7 +233,7 @@ def _deep_image_reader(path: Path, is_calibrated: bool) -> Reader:
         return read_photos
     if role == "depth" or is_calibrated:
         return read_depth_file
-    log.warning(
-        "%s is read as a grey photo: if it is depth, pass --depth-scale and --intrinsics", path
+    raise DepthmarkError(
+        "a 16-bit grey image may be depth or a photo: if it is depth, pass --depth-scale and "
+        f"--intrinsics, and if it is a photo, rename it to {path.stem}_ir{path.suffix}"
     )
-    return read_photos

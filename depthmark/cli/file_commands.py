@@ -16,10 +16,10 @@ def track(
     context: Context,
     files: Annotated[list[str], Argument(help="Recordings, videos, photos, folders, or demo.")],
     out: o.Out = None,
-    out_dir: Annotated[Path | None, Option(help="A file for each input, resumably.")] = None,
+    out_dir: Annotated[Path | None, Option(help="Write a file here for each input.")] = None,
     format_: Annotated[
         Literal["jsonl", "csv", "npz", "glb"] | None,
-        Option("--format", help="Of those. jsonl by default."),
+        Option("--format", help="The format for --out-dir: jsonl by default."),
     ] = None,
     send: o.Send = None,
     overlay: o.Overlay = None,
@@ -39,13 +39,13 @@ def track(
     config: o.Config = None,
 ) -> None:
     """Track every frame of the files, as fast as possible. Without an output, print JSON Lines."""
-    from depthmark.runtime.track import inputs_in, track_batch, track_files
+    from depthmark.runtime.track import track_batch, track_files, track_jobs
 
     settings = o.settings_from(context)
     if out_dir and not (settings.out or settings.send or settings.overlay):
-        from depthmark.jobs import Parallelism, plan, run_batch
+        from depthmark.jobs import Parallelism, run_batch
 
-        jobs = plan(list(map(Path, files)), inputs_in)
+        jobs = track_jobs(files)
         batch = track_batch(settings, out_dir.absolute(), f".{format_ or 'jsonl'}", overwrite)
         raise _exit(jobs, run_batch(batch, jobs, Parallelism(workers, cluster)))
     if out_dir or workers or cluster or format_:
@@ -83,7 +83,7 @@ def summarize(
     out: Annotated[Path, Option(metavar="DIR", help="Where summary.csv and summary.html go.")],
     events: Annotated[
         Path | None,
-        Option(metavar="FILE", help="A table of label, start_s and end_s. NAME.events.csv if not."),
+        Option(metavar="FILE", help="A table of label, start_s, end_s. Default: NAME.events.csv."),
     ] = None,
     min_score: Annotated[
         float, Option(min=0, max=1, help="Leave out frames with a lower score.")
@@ -101,7 +101,7 @@ def summarize(
 
 def scan(
     paths: Annotated[list[Path], Argument(help="Meshes, point clouds, or folders of them.")],
-    out: Annotated[Path | None, Option(metavar="DIR", help="Or print one scan as JSON.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Without it, print JSON.")] = None,
     overwrite: o.Overwrite = False,
     workers: o.Workers = None,
     cluster: o.Cluster = None,

@@ -1,4 +1,4 @@
-"""The BIWI Kinect head pose database, as it is distributed. It has poses and no landmarks."""
+"""Reads the BIWI Kinect head pose database, which has poses and no landmarks."""
 
 import struct
 from pathlib import Path
@@ -15,7 +15,10 @@ _YAW_BANDS_DEG = 30
 
 
 def read_frame(path: Path) -> Frame:
-    """Depth is stored in runs: a count of empty pixels, a count of readings, and those."""
+    """Return the frame in a _depth.bin file, with the intrinsics of the depth.cal beside it.
+
+    The depth is run-length coded: a count of empty pixels, a count of readings, and the readings.
+    """
     K = read_text(path.with_name("depth.cal"), lambda text: numbers(text.split()[:9], 3, 3))
     with error_context(path, ValueError, struct.error, description="it is cut off or damaged"):
         data = path.read_bytes()
@@ -34,7 +37,7 @@ def read_frame(path: Path) -> Frame:
 
 
 def angles_deg(rotation: np.ndarray) -> np.ndarray:
-    """In the order of `ANGLES`, as the literature on this set splits a rotation."""
+    """Return a rotation's `ANGLES`, by the convention of the literature on this set."""
     x, y, z = rotation
     return np.degrees(
         [np.arctan2(y[2], z[2]), np.arcsin(np.clip(x[2], -1, 1)), -np.arctan2(x[1], x[0])]
@@ -42,6 +45,7 @@ def angles_deg(rotation: np.ndarray) -> np.ndarray:
 
 
 def biwi(folder: Path) -> Dataset:
+    """Read the BIWI database below a folder."""
     samples = []
     for pose in files(folder, "frame_*_pose.txt"):
         rotation = read_text(pose, lambda text: numbers(text.split(), 4, 3))[:3]
@@ -50,5 +54,6 @@ def biwi(folder: Path) -> Dataset:
         depth = pose.with_name(pose.name.replace("pose.txt", "depth.bin"))
         samples.append(Sample(depth, {}, groups, rotation=rotation))
     require(samples, folder, "frame_NNNNN_pose.txt files")
-    split = "Every frame as a still, from depth alone. None was trained on."
-    return Dataset("biwi", samples, split, "absolute error, degrees", (5, 10, 15, 20), 20)
+    split = "Every labelled frame as a still, from depth alone. None was trained on."
+    dataset = Dataset("biwi", samples, split, "absolute error, degrees", (5, 10, 15, 20), 20)
+    return dataset.with_unpaired(files(folder, "frame_*_depth.bin"))

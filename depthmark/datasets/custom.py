@@ -1,4 +1,4 @@
-"""The user's own labels, in one labels.csv. FRGC, which comes without any, takes the same."""
+"""Reads the user's own labels from a labels.csv. FRGC comes without labels, so it uses this too."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from depthmark.datasets.base import IBUG, Dataset, Sample, labelled
-from depthmark.datasets.photos import photo_case, photo_set
+from depthmark.datasets.photos import photo_sample, photo_set
 from depthmark.datasets.scans import scan_set
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.names import POINT_NAMES
@@ -18,12 +18,20 @@ from depthmark.names import POINT_NAMES
 _MAX_BYTES = 2**28
 _NEEDED, _GROUPS = ("file", "point", "x", "y"), ("pose", "expression", "occlusion")
 _POINTS = {key: point for n, point in IBUG.items() for key in (str(n), POINT_NAMES[n])}
-_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")  # as spreadsheets write them
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")  # A spreadsheet may write 7 as 07 or 7.0.
 _MISSING = {"", "na", "n/a", "nan"}
 
 
 def own(folder: Path, any_scheme: bool = False) -> Dataset:
-    """With `any_scheme`, the points are not taken for iBUG's, whatever they are called."""
+    """Read the labels.csv in a folder.
+
+    Args:
+        folder: The folder. The files that the labels name are relative to it.
+        any_scheme: Whether the points are the user's own. If not, they must be iBUG's.
+
+    Raises:
+        DepthmarkError: The table is malformed. The message names the line.
+    """
     path = folder / "labels.csv"
     labels: dict[str, dict[str, np.ndarray]] = {}
     people: dict[str, str] = {}
@@ -41,9 +49,8 @@ def own(folder: Path, any_scheme: bool = False) -> Dataset:
                     raise DepthmarkError(f"{name} is of both {people[name]} and {person}")
                 if point in labels.setdefault(name, {}):
                     raise DepthmarkError(f"{name} has point {row['point']} twice")
-                if {
-                    row[axis].lower() for axis in axes
-                } - _MISSING:  # or else it could not be placed
+                is_placed = any(row[axis].lower() not in _MISSING for axis in axes)
+                if is_placed:
                     labels[name][point] = np.array([_number(row[axis]) for axis in axes])
                 groups.setdefault(name, {}).update({g: row[g] for g in _GROUPS if row.get(g)})
         if not any(labels.values()):
@@ -58,13 +65,13 @@ def own(folder: Path, any_scheme: bool = False) -> Dataset:
     if axes == "xyz":
         return scan_set("scan", samples, split)
     if not any_scheme:
-        return photo_set(list(map(photo_case, samples)), split)
+        return photo_set(list(map(photo_sample, samples)), split)
     error = "NME, % of the diagonal of the box around the labels"
     return photo_set(list(map(_by_its_box, samples)), split)._replace(error=error)
 
 
 def _plain(text: str) -> str:
-    """One person or point, typed in two ways, must not become two."""
+    """Normalise a name, so that one person or point typed in two ways does not become two."""
     text = unicodedata.normalize("NFKC", text)
     number = _WHOLE_NUMBER.fullmatch(text)
     return number[1] if number else " ".join(text.lower().split())

@@ -1,4 +1,4 @@
-"""300-W, LFPW, HELEN, IMM and BioID, as they are distributed."""
+"""Reads 300-W, LFPW, HELEN, IMM and BioID, in the layouts in which they are distributed."""
 
 from pathlib import Path
 
@@ -43,7 +43,7 @@ _IMM_SHOTS = {
     "5": {"pose": "frontal", "expression": "neutral", "light": "from the side"},
     "6": {"pose": "free", "expression": "free"},
 }
-# The 17 points of me17, which takes the nearest that a method has.
+# These are the 17 points of the me17 error. It uses a method's nearest equivalent of each.
 _BIOID = scheme(
     {2: 48, 3: 54, 4: 17, 5: 21, 6: 22, 7: 26, 9: 36, 10: 39, 11: 42, 12: 45, 14: 30, 15: 32,
      16: 34, 17: 51, 18: 57},
@@ -55,16 +55,22 @@ _SUBSETS = {
     "01_indoor": "private",
     "02_outdoor": "private",
 }
-_TURNED_FRACTION, _OPEN_FRACTION = 0.2, 0.1  # of the distance between the outer eye corners
+# These are fractions of the distance between the outer eye corners.
+_TURNED_FRACTION, _OPEN_FRACTION = 0.2, 0.1
 
 
 def photo_set(samples: list[Sample], split: str, *published: Published) -> Dataset:
+    """Return a data set of photos that is scored by the normalised mean error (NME)."""
     error = "NME, % of the distance between the outer eye corners"
     return Dataset("photo", samples, split, error, (4, 5, 8, 10), 8, published)
 
 
-def photo_case(sample: Sample) -> Sample:
-    """With its unit. Where its groups have no pose or expression, the labels show them."""
+def photo_sample(sample: Sample) -> Sample:
+    """Return the sample with its unit of error, and the pose and expression that its labels show.
+
+    Raises:
+        DepthmarkError: The outer eye corners, whose distance is the unit, are not both labelled.
+    """
     at = {point.ibug_indices[0]: place for point, place in sample.labels.items()}
     across = at[45] - at[36] if {36, 45} <= at.keys() else np.zeros(2)
     if not (eyes_px := float(np.linalg.norm(across))):
@@ -83,64 +89,73 @@ def _images(folder: Path) -> list[Path]:
     return files(folder, *(f"*{suffix}" for suffix in IMAGE_SUFFIXES))
 
 
-def _pts_cases(folder: Path, subsets: dict[str, str] = _SUBSETS) -> list[Sample]:
-    """By default of the test folders alone, since the colour weights learned from the others."""
+def _folder_name(file: Path) -> str:
+    return file.absolute().parent.name.lower()
+
+
+def _pts_set(folder: Path, subsets: dict[str, str] = _SUBSETS) -> Dataset:
+    """Return the photos with .pts files in the named folders, which by default are for testing."""
+    images = [path for path in _images(folder) if _folder_name(path) in subsets]
     samples = []
-    for image in _images(folder):
-        subset = subsets.get(image.absolute().parent.name.lower())
-        if subset and (labels := image.with_suffix(".pts")).exists():
-            samples.append(photo_case(labelled(image, IBUG, read_pts(labels), {"subset": subset})))
-    return samples
+    for image in images:
+        if (labels := image.with_suffix(".pts")).exists():
+            groups = {"subset": subsets[_folder_name(image)]}
+            samples.append(photo_sample(labelled(image, IBUG, read_pts(labels), groups)))
+    label_files = (path for path in files(folder, "*.pts") if _folder_name(path) in subsets)
+    split = "The test folders with iBUG's 68 points, with our own detector."
+    return photo_set(samples, split).with_unpaired(images, label_files)
 
 
 def w300(folder: Path) -> Dataset:
+    """Read the test folders of 300-W."""
+    dataset = _pts_set(folder)
+    require(dataset.samples, folder, "labelled photos in a testset or ibug folder")
     differs = "Given a face box, and trained on all 3,148 photos."
-    return photo_set(
-        require(_pts_cases(folder), folder, "labelled photos in a testset or ibug folder"),
-        "The test folders, with our own detector.",
+    published = (
         Published("HRNet", "2.91 common, 5.11 challenging", differs),
         Published("STAR", "2.52 common, 4.32 challenging", differs),
     )
+    return dataset._replace(published=published)
 
 
 def lfpw(folder: Path) -> Dataset:
-    return photo_set(
-        require(_pts_cases(folder), folder, "labelled photos in a testset folder"),
-        "The test set with iBUG's 68 points, with our own detector.",
-        Published(_GAO, "83.9% of photos under 8", _GAO_DIFFERS),
-    )
+    """Read LFPW's test set, with iBUG's labels."""
+    dataset = _pts_set(folder)
+    require(dataset.samples, folder, "labelled photos in a testset folder")
+    return dataset._replace(published=(Published(_GAO, "83.9% of photos under 8", _GAO_DIFFERS),))
 
 
 def helen(folder: Path) -> Dataset:
-    published = Published(_GAO, "81.1% of photos under 8", _GAO_DIFFERS)
-    if samples := _pts_cases(folder):
-        return photo_set(
-            samples, "The test set with iBUG's 68 points, with our own detector.", published
-        )
-    samples = _helen_194_cases(folder, "test")
-    require(samples, folder, "labelled photos in a folder whose name starts with test")
-    return photo_set(
-        samples, "The test photos with their 194 points, with our own detector.", published
-    )
+    """Read HELEN's test set, with iBUG's labels if they are there, and otherwise with its own."""
+    if not (dataset := _pts_set(folder)).samples:
+        dataset = _helen_194_set(folder, "test")
+    require(dataset.samples, folder, "labelled photos in a folder whose name starts with test")
+    return dataset._replace(published=(Published(_GAO, "81.1% of photos under 8", _GAO_DIFFERS),))
 
 
-def _helen_194_cases(folder: Path, prefix: str) -> list[Sample]:
-    images = {
-        p.stem: p for p in _images(folder) if p.absolute().parent.name.lower().startswith(prefix)
-    }
+def _helen_194_set(folder: Path, prefix: str) -> Dataset:
+    """Return the photos in folders that start with `prefix`. The label files name their photos."""
+    images = {p.stem: p for p in _images(folder) if _folder_name(p).startswith(prefix)}
     labels = (read_text(p, _parse_helen) for p in files(folder, "*.txt") if p.stem.isdecimal())
-    return [
-        photo_case(labelled(images[name], _HELEN_194, points, {}))
+    samples = [
+        photo_sample(labelled(images[name], _HELEN_194, points, {}))
         for name, points in labels
         if name in images
     ]
+    split = "The test photos with their 194 points, with our own detector."
+    return photo_set(samples, split).with_unpaired(images.values())
 
 
 def training_photos(folder: Path) -> list[Sample]:
-    """Of LFPW or HELEN. They name no people, but the faces of one photo stay together."""
-    samples = _pts_cases(folder, {"trainset": "training"}) or _helen_194_cases(folder, "train")
-    require(samples, folder, "labelled photos in a trainset folder")
-    return [sample._replace(person=photo_name(sample.path)) for sample in samples]
+    """Return the training photos of LFPW or HELEN.
+
+    These sets name no people, so all the faces in one photo count as one person.
+    """
+    if not (dataset := _pts_set(folder, {"trainset": "training"})).samples:
+        dataset = _helen_194_set(folder, "train")
+    require(dataset.samples, folder, "labelled photos in a trainset folder")
+    dataset.check_paired()
+    return [sample._replace(person=photo_name(sample.path)) for sample in dataset.samples]
 
 
 def _parse_helen(text: str) -> tuple[str, np.ndarray]:
@@ -151,7 +166,7 @@ def _parse_helen(text: str) -> tuple[str, np.ndarray]:
 def _parse_asf(text: str) -> np.ndarray:
     rows = [line.split() for line in text.splitlines() if line.strip() and line[0] != "#"]
     points = numbers((value for row in rows[1:59] for value in row[2:4]), 58, 2)
-    for first, side in ((21, 1), (13, -1)):  # a few files start an eye at its other corner
+    for first, side in ((21, 1), (13, -1)):  # A few files start an eye at its other corner.
         eye = points[first : first + 8]
         if (eye[4, 0] - eye[0, 0]) * side < 0:
             eye[:] = np.roll(eye, 4, axis=0)
@@ -159,21 +174,23 @@ def _parse_asf(text: str) -> np.ndarray:
 
 
 def imm(folder: Path) -> Dataset:
+    """Read the IMM face database, whose labels are fractions of each photo's size."""
     samples = []
     for image in _images(folder):
         if (labels := image.with_suffix(".asf")).exists():
             with error_context(image), Image.open(image) as opened:
                 points = read_text(labels, _parse_asf) * opened.size
             groups, person = _IMM_SHOTS.get(image.stem[3:4], {}), image.stem[:2]
-            samples.append(photo_case(labelled(image, _IMM, points, groups, person)))
+            samples.append(photo_sample(labelled(image, _IMM, points, groups, person)))
     return photo_set(
         require(samples, folder, "photos with .asf files"),
-        "Every photo, with our own detector. None was trained on.",
+        "Every labelled photo, with our own detector. None was trained on.",
         Published(_GAO, "81.5% of photos under 4", _GAO_DIFFERS),
-    )
+    ).with_unpaired(_images(folder), files(folder, "*.asf"))
 
 
 def bioid(folder: Path) -> Dataset:
+    """Read BioID with its 20 points. Errors are relative to the distance between the pupils."""
     samples, images = [], {path.stem.lower(): path for path in files(folder, "bioid_*.pgm")}
     for labels in files(folder, "bioid_*.pts"):
         points = read_pts(labels, 20)
@@ -188,4 +205,4 @@ def bioid(folder: Path) -> Dataset:
         (4, 5, 10, 15),
         15,
         (Published(_GAO, "78.1% of photos under 4", _GAO_DIFFERS),),
-    )
+    ).with_unpaired(images.values())

@@ -1,4 +1,4 @@
-"""Rendered heads as a set of labelled scans, laid out as the user's own would be."""
+"""Writes rendered heads as a set of labelled scans, in the layout of a user's own labels."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from depthmark.synthetic.expressions import random_expression
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.utils.text import csv_bytes
 
-# The eye corners, the nose's tip and corners, the mouth's corners and the chin: Wang's table 3.
+# Wang's table 3 has the eye corners, the nose's tip and corners, the mouth's corners and the chin.
 _POINTS = (36, 39, 42, 45, 30, 31, 35, 48, 54, 8)
 _SEED = 20270106
 _TURN_DEG = (8, 6, 4)
@@ -19,7 +19,10 @@ _TO_Y_UP = np.diag([1, -1, -1])
 
 
 def write_rendered_scans(head_model: Path, folder: Path, count: int) -> None:
-    """Each is another person, nearly frontal, with an expression, cut loosely to the face."""
+    """Write `count` meshes and their labels.csv into a folder.
+
+    Each is another person, nearly frontal and with an expression, and is cut loosely to the face.
+    """
     model, rows = load_head_model(head_model), []
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(count):

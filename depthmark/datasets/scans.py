@@ -1,4 +1,4 @@
-"""Bosphorus, BU-3DFE and Texas 3DFRD, as they are distributed."""
+"""Reads Bosphorus, BU-3DFE and Texas 3DFRD, in the layouts in which they are distributed."""
 
 import re
 from itertools import pairwise
@@ -23,7 +23,7 @@ from depthmark.errors import DepthmarkError, error_context
 
 _WANG = "Wang et al. (2018)"
 _TRAINED_ON_IT = "Trained on this set, with a split that is not by person, and given the face"
-# "Left" is the image's.
+# In these names, "left" means the left of the image.
 _BOSPHORUS = scheme(
     {
         "outer left eyebrow": 17, "middle left eyebrow": 19, "inner left eyebrow": 21,
@@ -44,15 +44,17 @@ _BU3DFE = scheme(
     {4: 36, 0: 39, 8: 42, 12: 45, 48: 48, 51: 51, 54: 54, 57: 57}, {39: 31, 44: 35, 75: 8}
 )
 _TEXAS = scheme({3: 36, 4: 39, 7: 42, 8: 45, 14: 48, 15: 54, 18: 30}, {10: 31, 11: 35, 17: 27})
-_TEXAS_MM = np.array([0.32, -0.32, 0.32])  # of a column, a row and a grey level
+# These are the sizes of a column, a row and a grey level.
+_TEXAS_MM = np.array([0.32, -0.32, 0.32])
 
 
 def scan_set(kind: InputKind, samples: list[Sample], split: str, *published: Published) -> Dataset:
+    """Return a data set of scans that is scored by the 3D distance in millimetres."""
     return Dataset(kind, samples, split, "3D distance, mm", (2, 5, 10, 20), 10, published)
 
 
 def _parse_lm3(text: str) -> dict[str, np.ndarray]:
-    """A point that a scan lacks has no placeholder."""
+    """Return the landmarks by name. The file leaves out any that a scan lacks."""
     lines = [line.strip() for line in text.splitlines() if line.strip() and line[0] != "#"]
     pairs = list(pairwise(lines[1:]))[::2]
     if len(pairs) != int(lines[0].split()[0]):
@@ -61,7 +63,9 @@ def _parse_lm3(text: str) -> dict[str, np.ndarray]:
 
 
 def bosphorus(folder: Path) -> Dataset:
+    """Read Bosphorus, without the scans that it marks as invalid."""
     samples = []
+    scans = files(folder, *(f"bs*_{kind.lower()}_*.bnt" for kind in _BOSPHORUS_GROUPS))
     for labels in files(folder, "bs*_*_*.lm3"):
         person, kind, code, *_ = labels.stem.split("_")
         if kind in _BOSPHORUS_GROUPS:
@@ -74,10 +78,11 @@ def bosphorus(folder: Path) -> Dataset:
         require(samples, folder, ".lm3 files"),
         "Every labelled scan of a known class, profiles too. None was trained on.",
         Published(_WANG, "3.37 ± 2.72 mm", f"{_TRAINED_ON_IT}. 22 points, and no profiles."),
-    )
+    ).with_unpaired(scans)
 
 
 def bu3dfe(folder: Path) -> Dataset:
+    """Read the cropped (F3D) scans of BU-3DFE."""
     samples = []
     for labels in files(folder, "?????_*_f3d.bnd"):
         points = read_text(labels, lambda text: numbers(text.split(), 83, 4))[:, 1:]
@@ -88,13 +93,13 @@ def bu3dfe(folder: Path) -> Dataset:
     return scan_set(
         "scan",
         require(samples, folder, "_F3D.bnd files"),
-        "Every cropped (F3D) scan. None was trained on.",
+        "Every labelled, cropped (F3D) scan. None was trained on.",
         Published(_WANG, "4.03 mm; 93.2% within 10 mm", f"{_TRAINED_ON_IT}. 68 points, 500 scans."),
-    )
+    ).with_unpaired(files(folder, "?????_*_f3d.wrl"))
 
 
 def texas_grid(path: Path) -> np.ndarray:
-    """(rows, columns, 3) in mm, with NaN for the background."""
+    """Return a range image as (rows, columns, 3) points in mm, with NaN for the background."""
     with (
         error_context(path, ValueError, SyntaxError, description="it is damaged"),
         Image.open(path) as image,
@@ -105,6 +110,8 @@ def texas_grid(path: Path) -> np.ndarray:
 
 
 def texas(folder: Path) -> Dataset:
+    """Read Texas 3DFRD. Its labels are in pixels, so their depth comes from the range image."""
+
     def key(path: Path) -> tuple[str, ...]:
         return tuple(re.findall(r"\d+", path.stem)[:3])
 
@@ -119,4 +126,5 @@ def texas(folder: Path) -> Dataset:
         known = {number: point for number, point in enumerate(points) if np.isfinite(point[2])}
         samples.append(labelled(ranges[key(labels)], _TEXAS, known, {}, key(labels)[1]))
     split = "Every labelled range image. None was trained on."
-    return scan_set("texas", require(samples, folder, "Fiducial files"), split)
+    require(samples, folder, "Fiducial files")
+    return scan_set("texas", samples, split).with_unpaired(ranges.values())

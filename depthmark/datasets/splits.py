@@ -1,4 +1,4 @@
-"""For whatever learns from a data set: its own scheme, and a split that keeps people apart."""
+"""Prepares a data set for learning: it lists the set's own points, and splits the set by person."""
 
 import hashlib
 from contextlib import suppress
@@ -10,18 +10,18 @@ from depthmark.datasets.base import Dataset, Point, Sample
 from depthmark.errors import DepthmarkError
 from depthmark.models.scheme import Scheme, check_names
 
-USUAL_FRACTIONS = (0.7, 0.15, 0.15)  # training, validation, test
+USUAL_FRACTIONS = (0.7, 0.15, 0.15)  # These are for training, validation and testing.
 
 
 def own_names(samples: list[Sample]) -> tuple[str, ...]:
-    """Numbers in their order, and other names as they first appear."""
+    """Return the names of the set's own points, by number or else as they first appear."""
     names = tuple(dict.fromkeys(name for sample in samples for name in sample.native_labels))
     check_names(names)
     return tuple(sorted(names, key=int)) if all(map(str.isdecimal, names)) else names
 
 
 def own_labels(sample: Sample, names: tuple[str, ...]) -> np.ndarray:
-    """(N, 2 or 3), with NaN for a point that has no label."""
+    """Return the (N, 2 or 3) labels of the named points, with NaN for one that has none."""
     missing = np.nan * next(iter(sample.native_labels.values()))
     return np.array([sample.native_labels.get(name, missing) for name in names])
 
@@ -29,7 +29,15 @@ def own_labels(sample: Sample, names: tuple[str, ...]) -> np.ndarray:
 def by_person(
     samples: list[Sample], shares: tuple[float, ...] = USUAL_FRACTIONS
 ) -> list[list[Sample]]:
-    """Each part has about its share of the people, and at least one. No order of files moves it."""
+    """Split the samples so that no person is in two parts. The order of the files does not matter.
+
+    Args:
+        samples: The samples, which must all name their person.
+        shares: The fraction of the people for each part. Each gets at least one person.
+
+    Raises:
+        DepthmarkError: A sample names no person, or there are fewer people than parts.
+    """
     if nameless := next((sample for sample in samples if not sample.person), None):
         raise DepthmarkError(
             f"{nameless.path}: the split is by person, and its labels name none: "
@@ -52,13 +60,14 @@ def _digest(content: bytes) -> str:
 
 
 def file_digest(path: Path) -> str:
-    with suppress(OSError):  # whoever reads it reports that
+    """Return a short hash of a file's content, or "" if it cannot be read."""
+    with suppress(OSError):  # The code that uses the file reports the error.
         return _digest(path.read_bytes())
     return ""
 
 
 def with_points(sample: Sample, names: tuple[str, ...]) -> Sample:
-    """To be scored against points that come in the order of `names`."""
+    """Return the sample, labelled for predictions that come in the order of `names`."""
     numbered = (Point((number,), own_name=name) for number, name in enumerate(names))
     return sample._replace(
         labels={p: sample.native_labels[p.name] for p in numbered if p.name in sample.native_labels}
@@ -66,7 +75,11 @@ def with_points(sample: Sample, names: tuple[str, ...]) -> Sample:
 
 
 def for_scheme(dataset: Dataset, scheme: Scheme) -> Dataset:
-    """With the scheme's points, and without anyone whom it learned from."""
+    """Return the set for scoring fine-tuned weights: with their points, and only unseen people.
+
+    Raises:
+        DepthmarkError: The weights learned from everyone, or share no point with the set.
+    """
     known = set(scheme.learned_from)
     seen = {c.person or c.path for c in dataset.samples if file_digest(c.path) in known}
     unseen = [sample for sample in dataset.samples if (sample.person or sample.path) not in seen]

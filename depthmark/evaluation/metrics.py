@@ -1,4 +1,4 @@
-"""Scores a data set's predictions. A miss has no error, and fails at every threshold."""
+"""Scores a data set's predictions. A missed face is in no mean, and fails at every threshold."""
 
 import math
 from collections import defaultdict
@@ -9,26 +9,40 @@ import numpy as np
 from depthmark.datasets.base import Dataset, Sample
 from depthmark.datasets.biwi import ANGLES, angles_deg
 
-_OTHER_FACE_BEYOND = 25.0  # in a photo: the nearest face found is not the labelled one
+# In a photo, a face with a larger error than this is not the labelled one.
+_OTHER_FACE_BEYOND = 25.0
 _CURVE_STEPS = 100
 
 
 class Scored(NamedTuple):
+    """One file's errors.
+
+    Attributes:
+        name: The file's name within the set.
+        sample: The file and its labels.
+        errors: The error of each point, infinite for a miss. Approximate points start with ≈.
+        points: All our points, or None if the face was missed.
+    """
+
     name: str
     sample: Sample
-    errors: dict[str, float]  # by point, infinite for a miss. Approximate ones start with ≈.
-    points: np.ndarray | None  # all of ours
+    errors: dict[str, float]
+    points: np.ndarray | None
 
     @property
     def exact_errors(self) -> list[float]:
+        """The errors of the points that the set defines as we do."""
         return [error for name, error in self.errors.items() if not name.startswith("≈")]
 
     @property
     def error(self) -> float:
+        """The mean of the exact errors, which is infinite for a miss."""
         return float(np.mean(self.exact_errors or [math.inf]))
 
 
 def score_sample(name: str, sample: Sample, faces: list[dict[str, Any]], is_photo: bool) -> Scored:
+    """Score the predicted face that fits the sample's labels best."""
+
     def against(face: dict[str, Any]) -> Scored:
         points = np.array(face["points"])
         if sample.rotation is not None:
@@ -50,6 +64,7 @@ def score_sample(name: str, sample: Sample, faces: list[dict[str, Any]], is_phot
 
 
 def summary(values: list[float], dataset: Dataset) -> dict[str, Any]:
+    """Return the count, misses, mean, deviation, success rates and AUC of some errors."""
     errors = np.array(values)
     found = errors[np.isfinite(errors)]
     return {
@@ -63,6 +78,7 @@ def summary(values: list[float], dataset: Dataset) -> dict[str, Any]:
 
 
 def results(dataset: Dataset, scored: list[Scored]) -> dict[str, Any]:
+    """Return the figures of results.json: overall, by point, by group and for each file."""
     by_point: dict[str, list[float]] = defaultdict(list)
     by_group: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for each in scored:

@@ -1,4 +1,4 @@
-"""Landmarks one file of a data set, without a look at its labels."""
+"""Landmarks one file of a data set, without seeing its labels."""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -20,11 +20,12 @@ from depthmark.scans.range_images import grid_mesh
 from depthmark.scans.search import NoFaceError
 from depthmark.scans.surface import Surface, checked, read_surface
 
-_MAX_FACES = 16  # the labelled one may be among many
+_MAX_FACES = 16  # The labelled face may be one of many.
 _UNIT_WITHIN = 1.5
 
 
 def surface_of(kind: InputKind, path: Path) -> Surface:
+    """Read a scan, or a range image of the Texas set, as a surface."""
     return checked(*grid_mesh(texas_grid(path))) if kind == "texas" else read_surface(path)
 
 
@@ -34,6 +35,7 @@ def _tracker(mode: str, weights: Path | None) -> Tracker:
 
 
 def faces_in(still: Frame, mode: str, weights: Path | None) -> list[Face]:
+    """Return the faces in a still, with nothing remembered from earlier ones."""
     tracker = _tracker(mode, weights)
     tracker.reset()
     return tracker.process(still).faces
@@ -42,7 +44,7 @@ def faces_in(still: Frame, mode: str, weights: Path | None) -> list[Face]:
 def predict(
     kind: InputKind, weights: Path | None, path: Path, _name: str
 ) -> list[tuple[str, list[bytes]]]:
-    """The faces that it finds, as JSON."""
+    """Return the faces in a file as JSON, in the form that a batch's job yields."""
     faces: list[dict[str, Any]] = []
     if kind in ("photo", "biwi"):
         frame = Frame(color=read_image(path)) if kind == "photo" else read_frame(path)
@@ -56,7 +58,10 @@ def predict(
 
 
 def _unit_mm(if_average: float) -> float:
-    """mm, cm or m if the head's size fits one. Otherwise errors are those of an average head."""
+    """Return a scan's unit in mm, given the unit that would make its head of average size.
+
+    It is mm, cm or m if one of those is near. Otherwise errors are scaled to an average head.
+    """
     fitting = (
         unit for unit in (1, 10, 1000) if abs(np.log(if_average / unit)) < np.log(_UNIT_WITHIN)
     )

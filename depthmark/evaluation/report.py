@@ -71,6 +71,7 @@ def page(results: dict[str, Any], worst: list[Scored], pictures: dict[str, bytes
         "Error": results["error"],
         "Version": f"{results['depthmark']}, with the weights {results['weights']}",
         "Unreadable files": f"{len(results['unreadable'])}, which count as missed",
+        "Missing labels or photos": f"{len(results['unpaired'])}, which are left out",
     }
     parts = [
         f"{_HEAD}<title>{title}</title><h1>{title}</h1><table>",

@@ -1,4 +1,4 @@
-"""`depthmark evaluate` on a data set: landmark every file, score, and write the report."""
+"""Landmarks and scores each file of a data set, and writes the report of `depthmark evaluate`."""
 
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,11 @@ RESULTS_FORMAT = 1
 def score_dataset(
     dataset: Dataset, out: Path, overwrite: bool, weights: Path | None, parallelism: Parallelism
 ) -> tuple[list[metrics.Scored], list[str], str]:
-    """Also the names of the files that could not be read, and the weights' hash."""
+    """Landmark and score every sample, as a resumable batch below `out`.
+
+    Returns:
+        The scores, the names of the files that could not be read, and the hash of the weights.
+    """
     route = "color" if dataset.kind == "photo" else "depth"
     digest = weights_hash(route_folders(weights, route))
     work = partial(predict, dataset.kind, weights)
@@ -49,9 +53,26 @@ def evaluate_dataset(
     weights: Path | None,
     parallelism: Parallelism,
 ) -> int:
-    """The number of files that could not be read."""
+    """Write results.json and report.html for a data set.
+
+    Args:
+        name: A key of `DATASETS`.
+        folder: The folder that holds the set.
+        out: The folder for the report and the predictions.
+        overwrite: Whether an earlier report may be replaced.
+        with_images: Whether the report shows the faces with the largest errors.
+        weights: A folder of weights, or None for the shipped ones.
+        parallelism: Where the jobs run.
+
+    Returns:
+        The number of files that could not be read. Each has been reported already.
+
+    Raises:
+        DepthmarkError: The set cannot be read, or the report cannot be written. If only some files
+            lack their labels, the error comes after the report on the rest.
+    """
     scheme = read_scheme(route_folders(weights))
-    dataset = read_dataset(name, folder, any_scheme=bool(scheme))
+    dataset = read_dataset(name, folder, any_scheme=bool(scheme), allow_unpaired=True)
     if scheme and dataset.kind != "biwi":
         dataset = for_scheme(dataset, scheme)
     scored, unreadable, digest = score_dataset(dataset, out, overwrite, weights, parallelism)
@@ -61,7 +82,10 @@ def evaluate_dataset(
         "depthmark": __version__,
         "weights": digest,
     }
-    results = about | {"unreadable": unreadable} | metrics.results(dataset, scored)
+    unpaired = [printable(path.relative_to(folder).as_posix()) for path in dataset.unpaired]
+    results = (
+        about | {"unreadable": unreadable, "unpaired": unpaired} | metrics.results(dataset, scored)
+    )
     worst = sorted(scored, key=lambda each: -each.error)[: report.WORST]
     shown = (each for each in worst if with_images and each.name not in unreadable)
     pictures = {each.name: report.picture(dataset.kind, each) for each in shown}
@@ -71,4 +95,5 @@ def evaluate_dataset(
     }
     write_all(contents, overwrite)
     echo(printable(f"The report is {out / 'report.html'}"))
+    dataset.check_paired()
     return len(unreadable)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from depthmark.config import TRACKER_SETTINGS, Settings
+from depthmark.defaults import DEMO_CLIP
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
@@ -22,8 +23,7 @@ from depthmark.utils.text import printable
 
 if TYPE_CHECKING:
     from depthmark.engine.tracker import Tracker
-    from depthmark.jobs import JobSpec
-
+    from depthmark.jobs import Job, JobSpec
 log = logging.getLogger(__name__)
 
 _MAX_OPEN_FILES = 16
@@ -38,11 +38,13 @@ def track_files(files: list[str], settings: Settings, overwrite: bool, quiet: bo
         files: Whatever `open_source` takes.
         settings: The tracker's settings and the outputs. Without outputs, results are printed.
         overwrite: Whether existing outputs may be replaced.
-        quiet: Whether to leave out the notes on the back end and on unread files, as a batch does.
+        quiet: Whether this is one job of a batch. The batch names no back end, and itself
+            tracks the other inputs in a folder.
 
     Raises:
         DepthmarkError: An output cannot be written, or an input could not be read whole. A bad
-            input or overlay does not stop the rest, so the error then comes at the end.
+            input or overlay does not stop the rest, so the error then comes at the end. A folder
+            that holds further inputs counts as not read whole.
     """
     check_outputs(settings, files, overwrite)
     if len(set(files)) < len(files):
@@ -64,12 +66,13 @@ def track_files(files: list[str], settings: Settings, overwrite: bool, quiet: bo
                 _noting_failure(
                     overlay_failures, overlay.show, frame, result, Path(file).expanduser()
                 )
+    if not quiet:
+        failures = _unread_inputs(files, settings) | failures
     if failures or overlay_failures:
         causes = [*overlay_failures, *islice(failures.values(), _MAX_CAUSES)]
         count = f"{len(failures)} of {len(files)} inputs failed: " if failures and files[1:] else ""
         raise DepthmarkError(count + "; ".join(causes))
     if not quiet:
-        _warn_of_unread_inputs(files, settings)
         log.warning("ran %s", backend)
 
 
@@ -80,19 +83,20 @@ def _noting_failure(failures: list[str], action: Callable[..., None], *arguments
         failures.append(str(error))
 
 
-def _warn_of_unread_inputs(files: list[str], settings: Settings) -> None:
-    """Say so if a folder holds more inputs than the one sequence or set of photos that it is."""
+def _unread_inputs(files: list[str], settings: Settings) -> dict[str, str]:
+    """Return a message for each folder that holds more than one sequence or set of photos."""
     named = [*map(Path, files), *settings.out, *filter(None, [settings.overlay])]
     known = {path.expanduser().resolve() for path in named}
-    for folder in (Path(file).expanduser() for file in files if file != "demo"):
-        unread = (
-            [p for p in inputs_in(folder) if p.resolve() not in known] if folder.is_dir() else []
-        )
-        if unread:
-            log.warning(
-                "%s holds other inputs (%d, such as %s), which only --out-dir tracks",
-                *(folder, len(unread), unread[0].relative_to(folder)),
+    messages = {}
+    for file in files:
+        if file == "demo" or not (folder := Path(file).expanduser()).is_dir():
+            continue
+        if unread := [path for path in inputs_in(folder) if path.resolve() not in known]:
+            messages[file] = (
+                f"{folder}: it holds other inputs that were not tracked ({len(unread)}, such as "
+                f"{unread[0].relative_to(folder)}): name them too, or use --out-dir"
             )
+    return messages
 
 
 def _tracked(
@@ -172,6 +176,23 @@ def inputs_in(folder: Path) -> list[Path]:
     return [path for path in sources_in(folder) if not os.path.exists(f"{path}{ABOUT_SUFFIX}")]  # noqa: PTH110
 
 
+def track_jobs(files: list[str]) -> list["Job"]:
+    """Return a batch's job for the demo if it is named, and for each input in or below the rest.
+
+    Raises:
+        DepthmarkError: There is no input, or another input would get the demo's output file.
+    """
+    from depthmark.jobs import Job, plan
+
+    paths = [Path(file) for file in files if file != "demo"]
+    jobs = plan(paths, inputs_in) if paths else []
+    if "demo" not in files:
+        return jobs
+    if any(job.name == "demo" for job in jobs):
+        raise DepthmarkError("one of the inputs is also called demo: track them separately")
+    return [Job(DEMO_CLIP, "demo"), *jobs]
+
+
 def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> "JobSpec":
     """Return the job that tracks one input into a file with `suffix` below the folder `out`."""
     from depthmark.capture.sources import parts_of
@@ -203,7 +224,8 @@ def _track_job(
     failures: list[str] = []
     try:
         chosen = settings.model_copy(update={"out": (out,)})
-        _noting_failure(failures, track_files, [str(path)], chosen, True, True)
+        file = "demo" if path == DEMO_CLIP else str(path)
+        _noting_failure(failures, track_files, [file], chosen, True, True)
         if not failures or all(map(Path.exists, written.values())):
             for ending, its_path in written.items():
                 with its_path.open("rb") as file:

@@ -64,7 +64,8 @@ def test_exif_orientation_is_applied(tmp_path, orientation):
 
 
 @pytest.mark.parametrize(
-    "kind", ["L.png", "LA.png", "RGBA.png", "P.png", "I;16.png", "CMYK.jpg", "RGBA.webp", "L.tif"]
+    "kind",
+    ["L.png", "LA.png", "RGBA.png", "P.png", "I;16.ir.png", "CMYK.jpg", "RGBA.webp", "L.tif"],
 )
 def test_any_kind_of_image_gives_the_same_face(tmp_path, kind):
     mode, image = kind.partition(".")[0], Image.fromarray(PHOTO)

@@ -156,10 +156,11 @@ def test_one_depth_image_by_itself(tmp_path, name):
         open_source(write(tmp_path / f"depth_{name}", DEPTH[0]))
 
 
-def test_a_16_bit_image_of_unknown_kind_is_not_silently_a_photo(tmp_path, caplog):
-    (frame,) = open_source(write(tmp_path / "a.png", DEPTH[0]))
-    assert frame.depth is None
-    assert "if it is depth, pass --depth-scale" in caplog.text
+def test_a_16_bit_image_of_unknown_kind_is_an_error_with_both_ways_out(tmp_path):
+    with pytest.raises(DepthmarkError, match=r"pass --depth-scale.*rename it to a_ir\.png"):
+        open_source(write(tmp_path / "a.png", DEPTH[0]))
+    (frame,) = open_source((tmp_path / "a.png").rename(tmp_path / "a_ir.png"))
+    assert frame.depth is None and frame.color.shape[:2] == DEPTH[0].shape
 
 
 @pytest.mark.parametrize("is_text", [False, True])

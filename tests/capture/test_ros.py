@@ -123,6 +123,16 @@ def test_images_are_paired_by_their_headers_however_late_they_were_recorded(tmp_
     assert frames[2].color_timestamp_ns == START_NS + PERIOD_NS + 1000
 
 
+def test_colour_on_another_clock_is_not_dropped_in_silence(tmp_path):
+    driver = Driver(tmp_path / "a.db3")
+    messages = camera(driver, "/depth/image", DEPTH, stamp_ns=START_NS)
+    messages += camera(driver, "/rgb/image", COLOR, stamp_ns=START_NS + 3600 * 10**9)
+    path = driver.save(messages)
+    with pytest.raises(DepthmarkError, match=r"/rgb/image could not be used.*frames read: 1"):
+        list(open_source(path))
+    assert len(list(open_source(path, topics=["/depth/image"]))) == 1
+
+
 def test_topics_are_chosen_by_type_and_asked_for_by_name_if_several_fit(tmp_path):
     driver, grey = Driver(tmp_path / "a.bag"), DEPTH.astype(np.uint8)
     right = rigid_transform(np.eye(3), [50, 0, 0])

@@ -45,6 +45,14 @@ def test_times_match_the_sound_even_if_it_starts_earlier_and_ends_later(tmp_path
     assert difference(frames[20].color, SMALL[20]) < 6
 
 
+def test_a_second_video_track_is_reported_after_the_first_is_read(tmp_path):
+    with av.open(str(tmp_path / "a.mkv"), "w") as file:
+        for track in [file.add_stream("ffv1", 30, width=60, height=60) for _ in range(2)]:
+            file.mux(track.encode(av.VideoFrame.from_ndarray(SMALL[0], "rgb24")) + track.encode())
+    frames, error = read(tmp_path / "a.mkv")
+    assert len(frames) == 1 and "2 video tracks, and only the first was read" in error
+
+
 def test_a_silent_video_starts_at_zero(tmp_path):
     frames, _ = read(write_video(tmp_path / "a.mkv", SMALL[:2], start_s=0.5))
     assert list(map(time_s, frames)) == [0, 0.033]

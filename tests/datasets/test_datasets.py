@@ -15,7 +15,7 @@ from depthmark import DepthmarkError
 from depthmark.datasets.base import IBUG, Point, Sample
 from depthmark.datasets.biwi import angles_deg
 from depthmark.datasets.photos import photo_set
-from depthmark.datasets.registry import DATASETS
+from depthmark.datasets.registry import DATASETS, read_dataset
 from depthmark.evaluation import metrics
 from depthmark.evaluation.run import evaluate_dataset
 from depthmark.geometry import project, rotation_from_angles
@@ -179,6 +179,42 @@ def test_the_real_samples(tmp_path, name, folder, count):
     assert files["count"] == count
     assert files["missed"] <= count / 50
     assert files["mean"] < 6
+
+
+def imm(folder):
+    points = in_order(58, TRUTH_PX, {21: 36, 25: 39, 17: 42, 13: 45}) / (424, 240)
+    write(folder / "01-1m.jpg", photo(".jpg"))
+    write(folder / "01-1m.asf", "58\n" + rows(np.c_[np.zeros((58, 2)), points]))
+
+
+def bioid(folder):
+    write(folder / "BioID_0000.pgm", b"")
+    write(folder / "points_20/bioid_0000.pts", pts_text(TRUTH_PX[:20]))
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "lone_file"),
+    [("bosphorus", bosphorus, "bs001_N_N_0.bnt"), ("bu-3dfe", bu3dfe, "F0002_NE00WH_F3D.wrl"),
+     ("texas", texas, "Clean_0001_001_2005_Range.png"), ("biwi", biwi, "frame_00004_depth.bin"),
+     ("300-w", w300, "ibug/b.png"), ("300-w", w300, "ibug/b.pts"), ("helen", helen, "test/9.jpg"),
+     ("imm", imm, "01-2m.jpg"), ("imm", imm, "01-2m.asf"), ("bioid", bioid, "BioID_0001.pgm")],
+)  # fmt: skip
+def test_a_file_without_its_labels_or_photo_is_counted(tmp_path, name, make, lone_file):
+    make(tmp_path)
+    count = len(read_dataset(name, tmp_path, False).samples)
+    write(tmp_path / lone_file, b"")
+    with pytest.raises(DepthmarkError, match=f"1 of {count + 1} files.*{lone_file}"):
+        read_dataset(name, tmp_path, False)
+
+
+def test_a_missing_label_file_is_in_the_report_and_the_exit_code(tmp_path):
+    imm(tmp_path / "set")
+    write(tmp_path / "set/01-2m.jpg", photo(".jpg"))
+    done = run("evaluate", "imm", tmp_path / "set", "--out", tmp_path)
+    assert_one_line_error(done, "1 of 2 files", "01-2m.jpg")
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert (results["unpaired"], list(results["files"])) == (["01-2m.jpg"], ["01-1m.jpg"])
+    assert "1, which are left out" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", DATASETS)

@@ -26,7 +26,7 @@ def scored_with(photo, points):
 
 
 def page_of(scored, pictures):
-    about = {"dataset": "own", "depthmark": "1", "weights": "0", "unreadable": []}
+    about = {"dataset": "own", "depthmark": "1", "weights": "0", "unreadable": [], "unpaired": []}
     return report.page(about | metrics.results(photo_set([], ""), [scored]), [scored], pictures)
 
 

@@ -13,7 +13,7 @@ from videos import SMALL, write_video
 from depthmark import DepthmarkError
 from depthmark.config import Settings
 from depthmark.jobs import Parallelism, plan, run_batch
-from depthmark.runtime.track import inputs_in, track_batch, track_files
+from depthmark.runtime.track import inputs_in, track_batch, track_files, track_jobs
 from depthmark.scans.batch import scans_in
 
 CALIBRATION = {"intrinsic_matrix": DEMO["K"].tolist(), "depth_scale": 1000}
@@ -120,8 +120,23 @@ def test_an_overlay_that_cannot_be_written_costs_no_results(tmp_path):
     assert len(lines(tmp_path / "a.jsonl")) == 12
 
 
-def test_a_folder_s_other_inputs_are_named(tmp_path, caplog):
+def test_a_folder_s_other_inputs_are_counted_as_unread(tmp_path):
     folder = depth_folder(tmp_path / "p01")
-    save_clip(folder / "extra.npz")
-    track_files([str(folder)], Settings(out=(folder / "out.npz",)), False)
-    assert "holds other inputs (1, such as extra.npz)" in caplog.text
+    extra, settings = save_clip(folder / "extra.npz"), Settings(out=(folder / "out.npz",))
+    with pytest.raises(DepthmarkError, match=r"not tracked \(1, such as extra\.npz\)"):
+        track_files([str(folder)], settings, False)
+    assert len(np.load(folder / "out.npz")["frame_index"]) == 2
+    track_files([str(folder), str(extra)], settings, True)
+    assert len(np.load(folder / "out.npz")["frame_index"]) == 7
+
+
+def test_a_batch_takes_the_demo(tmp_path):
+    done = run(
+        "track", "demo", save_clip(tmp_path / "a.npz"), "--out-dir", tmp_path, "--workers", 1
+    )
+    assert (done.returncode, done.stdout.strip()) == (0, "2 done, 0 done before, 0 failed")
+    assert [line["source"] for line in lines(tmp_path / "demo.jsonl")] == ["demo"] * len(
+        DEMO["depth"]
+    )
+    with pytest.raises(DepthmarkError, match="also called demo"):
+        track_jobs(["demo", str(depth_folder(tmp_path / "demo"))])

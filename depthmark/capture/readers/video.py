@@ -1,6 +1,5 @@
 """Reads a video as a player shows it: upright, with square pixels, and timed against its sound."""
 
-import logging
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
@@ -20,22 +19,20 @@ from depthmark.capture.readers.container import DECODER_OPTIONS, Demuxer, open_c
 from depthmark.errors import DepthmarkError
 from depthmark.frame import DEFAULT_PERIOD_NS, MAX_COLOR_SIDE_PX
 
-log = logging.getLogger(__name__)
-
 _DEPTH_PIXELS = ("gray16le", "gray16be")
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 
 
 def read_video(path: Path, as_depth: bool = False) -> Generator[Fields, None, None]:
-    """Yield every sound frame of a video, or of an Azure Kinect recording.
+    """Yield every intact frame of a video, or of an Azure Kinect recording.
 
     Args:
         path: The file.
         as_depth: Whether 16-bit grey frames are depth, rather than pictures.
 
     Raises:
-        DepthmarkError: The file is not a video. If it is damaged, the error comes after the last
-            frame, and says how many are missing.
+        DepthmarkError: The file is not a video. If it is damaged or has further video tracks,
+            the error comes after the last frame, and says what is missing.
     """
     with open_container(path) as demuxer:
         if is_azure_kinect(demuxer):
@@ -51,9 +48,12 @@ def read_video(path: Path, as_depth: bool = False) -> Generator[Fields, None, No
                 else:
                     display = display or _Display(stream, frame)
                     yield fields | {"color": display.rgb(frame)}
-        if len(picture_streams(demuxer)) > 1:
-            log.warning("%s has several video tracks, and only the first was read", path)
         video.check_complete()
+        if (count := len(picture_streams(demuxer))) > 1:
+            raise DepthmarkError(
+                f"it has {count} video tracks, and only the first was read: copy each to a file "
+                "of its own, as `ffmpeg -i FILE -map 0:v:1 -c copy second.mkv` does for the second"
+            )
 
 
 def picture_streams(demuxer: Demuxer) -> list[VideoStream]:
@@ -91,7 +91,7 @@ class _Decoder:
         self._avi_ticks: deque[int] = deque()
 
     def frames(self) -> Generator[tuple[av.VideoFrame, int, int], None, None]:
-        """Yield each sound frame with its number in the file and its time in nanoseconds."""
+        """Yield each intact frame with its number in the file and its time in nanoseconds."""
         codec = self._stream.codec_context
         codec.options, codec.thread_type = dict(DECODER_OPTIONS), "AUTO"
         is_smeared, held_back = False, 0

@@ -1,6 +1,5 @@
 """Turns a bag's messages into frames: each depth image, with the images nearest to it in time."""
 
-import logging
 from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -17,13 +16,12 @@ from depthmark.capture.ros.topics import Stream, choose_streams
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.geometry import rigid_transform
 
-log = logging.getLogger(__name__)
-
 BAG_SUFFIXES = (".bag", ".db3", ".mcap")
 
-_REALSENSE_TOPIC, _ORBBEC_TOPIC = "/file_version", "/cam/deviceInfo"  # the SDKs' own bags
+# These mark the SDKs' own bags.
+_REALSENSE_TOPIC, _ORBBEC_TOPIC = "/file_version", "/cam/deviceInfo"
 _HEAD_BYTES = 2**16
-_MAX_WAITING = 32  # messages of one topic; about a second, by which a topic may lag another
+_MAX_WAITING = 32  # A topic may lag another by this many messages, or about a second.
 _SAME_MOMENT_NS = 50_000_000
 
 
@@ -139,11 +137,11 @@ class _Player:
         if losses := [f"{lost[name]} of {totals[name]} on {name}" for name in images if lost[name]]:
             cause = f" ({self._bag.damage})" if self._bag.damage else ""
             raise DepthmarkError(f"images are damaged or missing: {', '.join(losses)}{cause}")
-        for stream in self._streams.values():
-            if not self._paired[stream.topic]:
-                log.warning(
-                    "%s was of no use: its times never meet those of %s", stream.topic, lead
-                )
+        if unused := [s.topic for s in self._streams.values() if not self._paired[s.topic]]:
+            raise DepthmarkError(
+                f"{unused[0]} could not be used, because its times never meet those of {lead}: "
+                "to leave it out, name the other topics with --topic"
+            )
 
     def _fields(self, group: dict[str, Message]) -> Fields | None:
         now_ns = group[self._lead.topic].timestamp_ns

@@ -5,9 +5,9 @@ from scipy.optimize import linear_sum_assignment
 
 
 def mirror_twins(mean_shape: np.ndarray) -> np.ndarray:
-    """(N, 2 or 3), upright -> each point's twin on the other side of the face.
+    """Return the index of each point's twin on the other side of an upright (N, 2 or 3) shape.
 
-    None has one if the scheme is lopsided, and then the answer is empty.
+    The result is empty if the scheme is not symmetric.
     """
     centred = mean_shape[:, :2] - mean_shape[:, :2].mean(axis=0)
     gaps = np.linalg.norm(centred[:, None] * (-1, 1) - centred, axis=2)

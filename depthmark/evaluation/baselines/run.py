@@ -1,4 +1,4 @@
-"""`depthmark evaluate --baseline`: a paper's own recipe, trained and scored beside our weights."""
+"""Trains a paper's recipe and scores it beside our weights, for `depthmark evaluate --baseline`."""
 
 import hashlib
 import re
@@ -32,7 +32,7 @@ OPTIONS = {
     **dict.fromkeys(("layers", "steps"), "gao"),
 }
 _HEADS = 300
-_BIOID_RUN = 64  # it names no people, but its neighbouring images are mostly of one
+_BIOID_RUN = 64  # BioID names no people, but neighbouring images mostly show the same one.
 
 
 def run_baseline(
@@ -44,6 +44,20 @@ def run_baseline(
     options: dict[str, Any],
     parallelism: Parallelism,
 ) -> None:
+    """Train and score one recipe on one data set, and write its figures as JSON.
+
+    Args:
+        paper: "wang" or "gao".
+        name: The data set's name, or "rendered".
+        folder: The data set, or the head model for "rendered".
+        out: The folder for the figures, the checkpoints and the cached features.
+        overwrite: Whether earlier figures may be replaced.
+        options: Values for those of `OPTIONS` that belong to this paper.
+        parallelism: Where the jobs run.
+
+    Raises:
+        DepthmarkError: The set or an option does not suit the paper, or a file cannot be read.
+    """
     if foreign := [option for option in options if OPTIONS[option] != paper]:
         raise DepthmarkError(f"--{min(foreign).replace('_', '-')} is not for --baseline {paper}")
     if name not in (sets := _WANG_SETS if paper == "wang" else _GAO_SETS):
@@ -70,7 +84,10 @@ def _beside_ours(
     out: Path,
     parallelism: Parallelism,
 ) -> dict[str, Any]:
-    """`errors` is the baseline's (T, N), with NaN where a test file has no label."""
+    """Summarise the baseline's errors, and the shipped weights' errors on the same test files.
+
+    `errors` is (test files, points), with NaN where a file has no label.
+    """
     names, test = own_names(parts[0]), parts[2]
     shared = [sample for sample in test if sample.labels]
     scored = (
@@ -112,11 +129,11 @@ def _cache(
     jobs = [
         replace(job, extra_inputs=(array,)) for job, array in zip(jobs, extra_inputs, strict=True)
     ]
-    # One process has all cores already, and each more would load the backbone again.
+    # One process already uses all cores, and each further one would load the backbone again.
     if len(run_batch(batch, jobs, replace(parallelism, workers=parallelism.workers or 1))) < len(
         jobs
     ):
-        raise DepthmarkError("mend or remove those files, and run it again: the rest is cached")
+        raise DepthmarkError("repair or remove those files, and run it again: the rest is cached")
     return [batch.output(job, ".npz") for job in jobs]
 
 
@@ -159,10 +176,11 @@ def _wang(
 
 
 def _near_frontal(dataset: Dataset) -> Dataset:
-    """The paper's subset, with the points that at least half of it has."""
+    """Return the paper's nearly frontal subset, with the points that at least half of it has."""
     if dataset.kind == "photo":
         raise DepthmarkError("--baseline wang needs scans, and these labels have no z")
-    turned = ("YR_R2", "YR_R3", "YR_R4", "YR_R9", "YR_L", "CR_")  # of Bosphorus: over 10 degrees
+    # These classes of Bosphorus are turned by over 10 degrees.
+    turned = ("YR_R2", "YR_R3", "YR_R4", "YR_R9", "YR_L", "CR_")
     samples = [
         sample for sample in dataset.samples if not sample.groups.get("pose", "").startswith(turned)
     ]
@@ -190,7 +208,7 @@ def _gao(
     dataset, steps = read_dataset(name, folder, any_scheme=False), steps or STEPS
     if name in ("lfpw", "helen"):
         parts = [*by_person(training_photos(folder), (0.9, 0.1)), dataset.samples]
-    else:  # the paper learns from a quarter
+    else:  # The paper learns from a quarter of the set.
         run = min(_BIOID_RUN, len(dataset.samples) // 4 + 1)
         samples = [
             c._replace(person=c.person or str(n // run)) for n, c in enumerate(dataset.samples)

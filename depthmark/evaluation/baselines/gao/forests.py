@@ -1,4 +1,4 @@
-"""Gao's local stage: a forest for each landmark, on HOG codes or on pixel differences."""
+"""Implements Gao's local stage: a forest for each landmark, on HOG codes or pixel differences."""
 
 from collections.abc import Callable
 
@@ -13,10 +13,10 @@ from depthmark.models.spec import IMAGE_CROP_PX, IMAGE_MIDDLE_PX, IMAGE_PITCH_MM
 from depthmark.training.color.samples import to_crop_px
 
 TREES, _DEPTH = 60, 5
-_SCATTER_MM = 3.0  # of the training patches around the truth
+_SCATTER_MM = 3.0  # Training patches are scattered this far around the true point.
 _PAIRS_PX = np.random.default_rng(0).integers(-PATCH_PX // 2, PATCH_PX // 2 + 1, (2, 80, 2))
 
-# From a level and (N, 2) places in it: (N, features), and the centres of their patches.
+# This takes an image and (N, 2) places, and returns (N, features) and the patches' centres.
 Describe = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
@@ -43,7 +43,7 @@ FEATURES: dict[str, Describe] = {
 def _describe(
     name: str, faces: list[FaceCrop], shapes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(N, faces, features), and the (N, faces, 2) centres in crop coordinates."""
+    """Return the (N, faces, features) and the patches' (N, faces, 2) centres in the crop."""
     described = (
         FEATURES[name](face_pyramid(face.crop())[0], shape_px)
         for face, shape_px in zip(faces, to_crop_px(shapes), strict=True)
@@ -55,7 +55,11 @@ def _describe(
 def local_shapes(
     name: str, training: list[FaceCrop], faces: list[FaceCrop], starts: np.ndarray, rng: Generator
 ) -> np.ndarray:
-    """(trees, faces, N, 2): the shapes from `starts`, with the first one, two, ... trees."""
+    """Fit the forests on `training`, and refine the shapes `starts` of `faces` with them.
+
+    Returns:
+        A (trees, faces, N, 2) array: the shapes after one tree, after two, and so on.
+    """
     truth = np.array([face.labels() for face in training])
     features, centres = _describe(name, training, rng.normal(truth, _SCATTER_MM))
     by_landmark = zip(features, truth.swapaxes(0, 1) - centres, strict=True)

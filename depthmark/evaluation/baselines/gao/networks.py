@@ -1,4 +1,4 @@
-"""Gao's two networks, learning from one data set: the affine start, and the shape parameters."""
+"""Trains Gao's two networks on one data set: the affine start, and the shape parameters."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +23,7 @@ _BATCH, _LEARNING_RATE = 32, 4e-3
 _ROLLED_BOX_ERROR = BOX_ERROR + (0, 0, 0.1, 0)
 _ALIGNED_ERROR = np.array([2.5, 2.5, 0.04, 0.025])
 
-Inputs = Callable[[np.ndarray], np.ndarray]  # of a crop
+Inputs = Callable[[np.ndarray], np.ndarray]  # This turns a crop into a network's input.
 INPUTS: dict[str, Inputs] = {
     "lbp": lambda crop: lbp_images(face_pyramid(crop)[1]) / np.float32(255),
     "pixels": lambda crop: face_pyramid(crop)[1][None],
@@ -61,6 +61,7 @@ class ShapeNetwork(nn.Module):
         nn.init.zeros_(self.head.weight)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the shape parameters, and the (B, N, 2) shapes that they give."""
         parameters = self.head(self.features(images))
         return parameters, (parameters @ self.modes).unflatten(1, (-1, 2)) + self.mean_shape
 
@@ -101,7 +102,7 @@ def train_start(
     checkpoint: Path,
     steps: int,
 ) -> Callable[[list[FaceCrop]], list[FaceCrop]]:
-    """Gives the function that aligns faces in boxes."""
+    """Train the affine start on (training, validation) faces, and return its aligning function."""
     torch.manual_seed(0)
     network = AffineStart()
     network.mean_shape = torch.tensor(mean_shape, dtype=torch.float32)
@@ -116,7 +117,7 @@ def train_global(
     checkpoint: Path,
     steps: int,
 ) -> Callable[[list[FaceCrop]], np.ndarray]:
-    """`name` is one of `INPUTS`. Gives the function from aligned faces to their shapes."""
+    """Train the global stage on one of `INPUTS`, and return its function from faces to shapes."""
     torch.manual_seed(0)
     jostled = boxed(faces[0], np.random.default_rng(0), _ALIGNED_ERROR)
     shapes = torch.tensor(np.array([face.labels() for face in jostled], np.float32))

@@ -1,4 +1,4 @@
-"""The recipe of Gao et al. (2019) on one data set, with the paper's four comparisons."""
+"""Runs the recipe of Gao et al. (2019) on one data set, with the paper's four comparisons."""
 
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ from depthmark.training.color.forest_fit import component_weights
 LAYERS, STEPS = (1, 3, 6, 12), 1500
 _PAPERS_LAYERS, _PAPERS_TREES = 3, 30
 _TREE_COUNTS = (1, 5, 15, 30, 45, 60)
-_POOL = 3000  # aligned training crops, and at most two for each step
+_POOL = 3000  # About this many training crops are aligned, and at most two for each step.
 _VALIDATION_BOXES = 4
 _SUCCESS = 5.0
-# By the number of points: iBUG's, HELEN's own, IMM's and BioID's.
+# The key is the number of points: iBUG's, HELEN's own, IMM's and BioID's.
 _COMPONENTS = {
     68: COMPONENTS,
     194: {
@@ -45,9 +45,16 @@ def _errors(faces: list[FaceCrop], shapes: Any) -> np.ndarray:
 def run_gao(
     parts: list[list[Sample]], checkpoints: Path, layers: tuple[int, ...], steps: int
 ) -> tuple[dict[str, Any], np.ndarray]:
-    """The comparisons, and the whole recipe's (T, N) errors on the test photos.
+    """Train and score every stage of the recipe.
 
-    `parts` are the training, validation and test photos.
+    Args:
+        parts: The training, validation and test photos.
+        checkpoints: The folder in which each network's training is saved and resumed.
+        layers: The numbers of convolutions to compare.
+        steps: The training steps of each network.
+
+    Returns:
+        The figures of the comparisons, and the whole recipe's (test photos, points) errors.
     """
     names, rng = own_names(parts[0]), np.random.default_rng(0)
     training, validation, test = ([read_face(sample, names) for sample in part] for part in parts)

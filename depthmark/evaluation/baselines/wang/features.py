@@ -1,4 +1,4 @@
-"""Grey images -> feature vectors, from a frozen ImageNet network or made by hand."""
+"""Turns grey images into features, with a frozen ImageNet network or a classic descriptor."""
 
 import sys
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from skimage.feature import hog, local_binary_pattern
 
 from depthmark.errors import error_context
 
-Extractor = Callable[[np.ndarray], np.ndarray]  # (N, H, W) from 0 to 1 -> (N, features)
+# This takes (N, H, W) images from 0 to 1, and returns (N, features).
+Extractor = Callable[[np.ndarray], np.ndarray]
 
 _PIXELS_IN_BATCH = 2**19
 _CELLS, _LBP_PATTERNS = 4, 59
@@ -31,7 +32,8 @@ def _lbp(image: np.ndarray) -> np.ndarray:
 
 def _sift(image: np.ndarray) -> np.ndarray:
     middle_px = (len(image) - 1) / 2
-    spanning = cv2.KeyPoint(middle_px, middle_px, len(image) / 6, 0)  # it reaches 6 sizes across
+    # A SIFT descriptor spans six times its key point's size.
+    spanning = cv2.KeyPoint(middle_px, middle_px, len(image) / 6, 0)
     return cv2.SIFT.create().compute(image, [spanning])[1][0]
 
 
@@ -44,10 +46,10 @@ def _by_hand(describe: Callable[[np.ndarray], np.ndarray], images: np.ndarray) -
 
 @lru_cache(1)
 def extractor(backbone: str) -> Extractor:
-    """`backbone` is hog, lbp, sift, or a timm model, which comes from Hugging Face's hub."""
+    """Return the extractor named hog, lbp or sift, or a timm model from Hugging Face's hub."""
     if backbone.lower() in _HAND_MADE:
         return partial(_by_hand, _HAND_MADE[backbone.lower()])
-    # Unless it is of PyTorch's own build, torchvision fails on this module, which timm never needs.
+    # If torchvision and PyTorch are of different builds, this module fails. timm does not need it.
     sys.modules.setdefault("torchvision._meta_registrations", ModuleType("unused"))
     import timm
 

@@ -1,4 +1,4 @@
-"""A scan as Wang et al. (2018) take it: cropped to the face, facing +z, as five attribute maps."""
+"""Turns a cropped scan that faces +z into the five attribute maps of Wang et al. (2018)."""
 
 from typing import NamedTuple
 
@@ -13,42 +13,58 @@ from depthmark.models.spec import CROP_PITCH_MM, PATCH_MM
 from depthmark.scans.surface import Surface
 from depthmark.scans.views import FIELD_MM, Head, render, transformed
 
-# The paper's sixfold augmentation: a turn in degrees, and whether it is mirrored.
+# The paper's six views of a scan each have a turn in degrees, and may be mirrored.
 VARIANTS = ((0, False), (0, True), (-15, False), (-15, True), (15, False), (15, True))
-GRID_PX = round(FIELD_MM)  # so that a pixel is a millimetre
+GRID_PX = round(FIELD_MM)  # This makes a pixel one millimetre wide.
 PATCH_PX = PATCH_MM
 _Y_UP = np.diag([1.0, -1, -1])
 _FACE_SIDES_MM = (80, 2 * FIELD_MM)
 
 
 class Grid(NamedTuple):
-    depth_mm: np.ndarray  # with each hole filled from the nearest reading
+    """A scan rendered as a depth image.
+
+    Attributes:
+        depth_mm: The depth, with each hole filled from the nearest reading.
+        is_known: Which pixels the scan covers.
+        K: The intrinsics of the virtual camera.
+        to_camera: The 4x4 transform from the scan to that camera.
+    """
+
+    depth_mm: np.ndarray
     is_known: np.ndarray
     K: np.ndarray
     to_camera: np.ndarray
 
     def box(self) -> tuple[np.ndarray, float]:
-        """The centre and the side of the square around the scan."""
+        """Return the centre and the side of the square around the scan, in pixels."""
         left, top, width, height = cv2.boundingRect(self.is_known.astype(np.uint8))
         return np.array([left + (width - 1) / 2, top + (height - 1) / 2]), max(width, height)
 
     def to_pixels(self, points: np.ndarray) -> np.ndarray:
+        """Project (N, 3) points of the scan into the grid."""
         return project(transformed(points, self.to_camera), self.K)
 
     def to_scan(self, pixels: np.ndarray) -> np.ndarray:
-        """As in the paper, z is read from the scan."""
+        """Return the points under (N, 2) pixels. As in the paper, z is read from the scan."""
         columns, rows = pixels.round().astype(int).clip(0, GRID_PX - 1).T
         rays = np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(self.K).T
         return transformed(rays * self.depth_mm[rows, columns, None], np.linalg.inv(self.to_camera))
 
     def maps(self) -> np.ndarray:
-        """(5, H, W), from -1 to 1 but for the range."""
-        relief = (self.depth_mm - self.depth_mm.mean()) * CROP_PITCH_MM  # as if 3 mm apart
+        """Return the (5, H, W) attribute maps. All but the range lie between -1 and 1."""
+        # The maps expect the product's coarser pixels, so the relief is scaled to keep its slopes.
+        relief = (self.depth_mm - self.depth_mm.mean()) * CROP_PITCH_MM
         maps = AttributeMaps()(torch.tensor(np.array([[relief, 1 + 0 * relief]], np.float32)))
         return maps[0].numpy() * np.array([1, 1, 1, 1, 2], np.float32)[:, None, None]
 
 
 def make_grid(surface: Surface, variant: int) -> Grid:
+    """Render one of the `VARIANTS` of a scan.
+
+    Raises:
+        DepthmarkError: The scan is not in millimetres, or is not cropped to the face.
+    """
     low, high = np.percentile(surface.vertices, (0.1, 99.9), axis=0)
     if not _FACE_SIDES_MM[0] < (high - low)[:2].max() < _FACE_SIDES_MM[1]:
         raise DepthmarkError("the paper's recipe needs a scan in mm that is cropped to the face")
@@ -64,7 +80,10 @@ def make_grid(surface: Surface, variant: int) -> Grid:
 
 
 def cut_squares(grid: Grid, centres_px: np.ndarray, side_px: float, input_px: int) -> np.ndarray:
-    """(N, 5, input_px, input_px) grey images from 0 to 1, each with its range normalised."""
+    """Return the maps around N centres, as (N, 5, input_px, input_px) values from 0 to 1.
+
+    The range is normalised within each square.
+    """
     step = side_px / input_px
     layers = [cv2.GaussianBlur(each, (0, 0), max(step / 2, 0.3)) for each in grid.maps()]
     layers.append(grid.is_known.astype(np.float32))

@@ -1,4 +1,4 @@
-"""The recipe of Wang et al. (2018): frozen features of each map, a global and a local stage."""
+"""Runs the recipe of Wang et al. (2018): a global and a local stage on frozen features."""
 
 import io
 import time
@@ -22,15 +22,17 @@ from depthmark.evaluation.predictions import surface_of
 from depthmark.models.attribute_maps import MAP_NAMES
 
 _FOLDS = 4
-_REACH_PX = wang_maps.PATCH_PX  # of one local step, which the tanh scales
+_REACH_PX = wang_maps.PATCH_PX  # The local stage can move a point this far.
 
 Pieces = list[tuple[str, Iterable[bytes]]]
-# Runs a work on each scan with what it is given, or finds it cached: each one's .npz.
+# This runs a job on each scan and its array, unless it is cached, and returns the .npz files.
 Cache = Callable[[str, Callable[..., Pieces], list[Sample], list[np.ndarray]], list[Path]]
 
 
 @dataclass(frozen=True)
 class WangConfig:
+    """The options of one run, which docs/baselines.md describes, and the jobs that they define."""
+
     kind: InputKind
     backbone: str = "timm/vgg16.tv_in1k"
     input_px: int = 224
@@ -44,6 +46,7 @@ class WangConfig:
 
     @property
     def map_numbers(self) -> list[int]:
+        """The indices of the chosen maps in `MAP_NAMES`."""
         return [number for number, name in enumerate(MAP_NAMES) if name in self.maps]
 
     def _features(self, squares: np.ndarray) -> np.ndarray:
@@ -56,7 +59,10 @@ class WangConfig:
             return [wang_maps.make_grid(surface, variant) for variant in range(count)]
 
     def global_work(self, path: Path, _name: str, labels: np.ndarray) -> Pieces:
-        """`labels` is (variants, N, 3). All five maps are kept, whichever are asked for."""
+        """Return an .npz with the features of all five maps, for each view of one scan.
+
+        `labels` is (views, N, 3). Keeping every map lets runs with other maps share the cache.
+        """
         grids = self._grids(path, len(labels))
         boxes = [grid.box() for grid in grids]
         squares = [
@@ -70,7 +76,10 @@ class WangConfig:
         )
 
     def local_work(self, path: Path, _name: str, starts_px: np.ndarray) -> Pieces:
-        """A member for each point, so that one can be read without the others."""
+        """Return an .npz with the features of the patch around each of (views, N, 2) starts.
+
+        Each point has its own array, so that it can be read without the others.
+        """
         squares = [
             wang_maps.cut_squares(grid, centres_px, wang_maps.PATCH_PX, self.input_px)
             for grid, centres_px in zip(self._grids(path, len(starts_px)), starts_px, strict=True)
@@ -79,7 +88,7 @@ class WangConfig:
         return _as_npz(**{str(number): each for number, each in enumerate(features)})
 
     def estimate(self, parts: list[list[Sample]]) -> str:
-        """From timing the backbone on this computer."""
+        """Time the backbone on this computer, and return a sentence on what the run will cost."""
         images = np.random.default_rng(0).random((8, self.input_px, self.input_px), np.float32)
         self._features(images[:1])
         start_s = time.perf_counter()
@@ -108,9 +117,17 @@ def _read(paths: list[Path], member: str) -> np.ndarray:
 
 
 class Outcome(NamedTuple):
+    """The predictions for the test scans.
+
+    Attributes:
+        names: The names of the N points.
+        stages: The (scans, N, 3) points after each stage.
+        subsets: The same after the global stage, for each subset of the maps.
+    """
+
     names: tuple[str, ...]
-    stages: dict[str, np.ndarray]  # the test scans' (T, N, 3) points
-    subsets: dict[str, np.ndarray]  # the same after the global stage, for each subset of the maps
+    stages: dict[str, np.ndarray]
+    subsets: dict[str, np.ndarray]
 
 
 def _variant_labels(
@@ -125,7 +142,7 @@ def _variant_labels(
 
 
 def run_wang(recipe: WangConfig, parts: list[list[Sample]], cache: Cache) -> Outcome:
-    """`parts` are the training, validation and test scans."""
+    """Fit both stages, given the training, validation and test scans in `parts`."""
     samples, names = [sample for part in parts for sample in part], own_names(parts[0])
     labels = _variant_labels(parts, names, recipe.augment)
     counts = list(map(len, labels))
@@ -159,7 +176,7 @@ def run_wang(recipe: WangConfig, parts: list[list[Sample]], cache: Cache) -> Out
     for fold in range(_FOLDS if recipe.start == "global" and people.any() else 0):
         held = people % _FOLDS == fold
         starts_px[fitted[held]] = global_px(recipe.map_numbers, fitted[~held])[fitted[held]]
-    starts_px = starts_px.round()  # so that rounding errors cannot void the cache
+    starts_px = starts_px.round()  # Otherwise floating-point noise would invalidate the cache.
 
     stage = f"local-{recipe.start}-{'+'.join(MAP_NAMES[n] for n in recipe.map_numbers)}"
     paths = cache(stage, recipe.local_work, samples, np.split(starts_px, np.cumsum(counts)[:-1]))

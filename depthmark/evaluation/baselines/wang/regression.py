@@ -1,7 +1,8 @@
-"""Wang's regressors (equations 12 and 13): one layer with a sigmoid or a tanh, and weight decay.
+"""Fits Wang's regressors (equations 12 and 13): one sigmoid or tanh layer with weight decay.
 
-Descent keeps the weights in the span of the training features, so it is run on their inner
-products. Those of fused features are the sum of each map's, which makes a subset of maps cheap.
+Gradient descent keeps the weights in the span of the training features, so it is run on their
+inner products. The products of fused features are the sum of each map's products, which makes it
+cheap to try a subset of the maps.
 """
 
 from typing import Literal
@@ -16,7 +17,7 @@ _VALIDATE_EVERY = 20
 
 
 def inner_products(features: np.ndarray, is_training: np.ndarray) -> np.ndarray:
-    """(N, features) -> (N, training), centred and scaled so that each map counts alike."""
+    """Return the (N, training) inner products of (N, features), scaled so that maps count alike."""
     features = features.astype(np.float32)
     features -= features[is_training].mean(axis=0)
     products = features @ features[is_training].T
@@ -30,16 +31,24 @@ def regress(
     is_validation: np.ndarray,
     activation: Activation,
 ) -> np.ndarray:
-    """The (N, outputs) predictions at the iteration that is best for the validation rows.
+    """Fit one layer by Nesterov's descent, and predict with the iteration that validates best.
 
-    `products` is (N, M), for the M rows that `fitted` numbers. `wanted` has NaN for no label.
+    Args:
+        products: The (N, M) inner products of every row with the M fitted rows.
+        wanted: The (N, outputs) targets, with NaN where there is no label.
+        fitted: The indices of the M rows to learn from.
+        is_validation: Which rows choose the iteration.
+        activation: The layer's activation.
+
+    Returns:
+        The (N, outputs) predictions.
     """
     gain, shift = (0.5, 0.5) if activation == "sigmoid" else (1.0, 0.0)
 
     def activated(sums: np.ndarray) -> np.ndarray:
         return np.tanh(sums * gain) * gain + shift
 
-    products = products + np.float32(0.1)  # the bias
+    products = products + np.float32(0.1)  # Adding a constant gives the layer a bias.
     own, checked = products[fitted], products[is_validation]
     is_known = np.isfinite(wanted)
     wanted = np.nan_to_num(wanted).astype(np.float32)
