@@ -1,4 +1,8 @@
-"""68 facial landmarks, in millimetres, from a depth camera."""
+"""Measures 68 facial landmarks, in millimetres, from a depth camera.
+
+`open_source` yields `Frame`s, a `Tracker` turns each into a `Result` of `Face`s, and a `Subscriber`
+receives results from a running engine. To read the code, start with `engine/tracker.py`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -20,7 +24,7 @@ __all__ = [
     "Tracker", "landmark_scan", "open_source",
 ]  # fmt: skip
 
-# Loaded on first use, so that a subscriber pays for neither numba nor ONNX Runtime.
+# These are loaded on first use, so that a subscriber pays for neither numba nor ONNX Runtime.
 _MODULES = {
     "DepthmarkError": "errors",
     "Face": "face",

@@ -26,8 +26,10 @@ WEIGHTS = slice(IDENTITY.stop, IDENTITY.stop + SHAPES)
 COEFFICIENT_COUNT = WEIGHTS.stop
 
 with np.load(MESH_FILE) as _arrays:
-    MESH_TRIANGLES: np.ndarray = _arrays["triangles"]  # (T, 3), anticlockwise from outside
-    MESH_COLORS: np.ndarray = _arrays["colors"]  # (V, 3) RGB for skin and eyes, to draw it with
+    # Each of the (T, 3) triangles runs anticlockwise, seen from outside.
+    MESH_TRIANGLES: np.ndarray = _arrays["triangles"]
+    # These (V, 3) RGB colours of skin and eyes are for drawing the mesh.
+    MESH_COLORS: np.ndarray = _arrays["colors"]
 MESH_TRIANGLES.flags.writeable = MESH_COLORS.flags.writeable = False
 
 
@@ -40,8 +42,8 @@ class MeshModel(NamedTuple):
     mean_mm: np.ndarray  # (V, 3)
     modes_mm: np.ndarray  # (IDENTITY_MODES + SHAPES, V, 3)
     shape_names: tuple[str, ...]
-    probes: np.ndarray  # (N,), the vertices that the fit compares with the depth
-    probe_normals: np.ndarray  # (N, 3), pointing out of the average face
+    probes: np.ndarray  # The fit compares these (N,) vertices with the depth.
+    probe_normals: np.ndarray  # These (N, 3) vectors point out of the average face.
 
 
 @cache

@@ -1,0 +1,4 @@
+"""Defines the `depthmark` command. Each subcommand only parses its options and calls the library.
+
+Start with `main.py`, which lists the subcommands.
+"""

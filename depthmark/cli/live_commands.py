@@ -106,7 +106,7 @@ def record(
     intrinsics: o.Intrinsics = None,
     mirrored: o.Mirrored = None,
     topic: o.Topic = None,
-    duration_s: Annotated[float | None, Option(min=0, help="Or until Ctrl-C.")] = None,
+    duration_s: Annotated[float | None, Option(min=0, help="Stop after this long.")] = None,
     config: o.Config = None,
 ) -> None:
     """Record frames without tracking them."""

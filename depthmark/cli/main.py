@@ -14,7 +14,7 @@ from depthmark.utils.console import fail, reporting_errors, reporting_system_err
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-# In the order of the help text.
+# The help lists the commands in this order.
 COMMANDS: dict[str, Callable[..., None]] = {
     "live": live_commands.live,
     "capture": live_commands.capture,
@@ -43,6 +43,7 @@ def root(context: Context, version: Annotated[bool, Option("--version")] = False
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line and exit. Bad input gives one line of error and the exit code 2."""
     # Our matrices are tiny, and OpenBLAS's idle threads would take a core from the networks.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     start_logging()
@@ -52,6 +53,6 @@ def main(arguments: list[str] | None = None) -> None:
         except typer.TyperException as error:
             raise fail(getattr(error, "format_message", error.__str__)()) from None
         except SystemExit as stop:
-            if isinstance(stop.__context__, BrokenPipeError):  # typer ends silently for this one
+            if isinstance(stop.__context__, BrokenPipeError):  # typer would end without a message.
                 raise stop.__context__ from None
             raise

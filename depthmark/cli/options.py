@@ -65,12 +65,12 @@ Tasks = Annotated[
     str | None, Option(help="Tasks to mark on that page, such as rest,smile. Implies --view.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
-Workers = Annotated[int | None, Option(min=1, help="Processes for many files. One for each core.")]
-Cluster = Annotated[str | None, Option(help="A Dask scheduler's address, to run them there.")]
+Workers = Annotated[int | None, Option(min=1, help="How many processes. Default: one per core.")]
+Cluster = Annotated[str | None, Option(help="Run the jobs on the Dask scheduler at this address.")]
 
 
 def settings_from(context: typer.Context) -> Settings:
-    """From the command's --config, and those of its parameters that are named as settings."""
+    """Return the settings from the command's --config and its options of the same names."""
     flags = {name: value for name, value in context.params.items() if name in Settings.model_fields}
     if flags.get("intrinsics"):
         flags["intrinsics"] = intrinsics_argument(flags["intrinsics"])

@@ -35,17 +35,17 @@ class CaptureState(WorkerState):
     """What the supervisor keeps of a source while its capture process is restarted."""
 
     _fields_ = (
-        ("name", ctypes.c_char * 300),  # of the camera, once it has been opened
+        ("name", ctypes.c_char * 300),  # This names the camera, once it has been opened.
         ("next_index", ctypes.c_uint64),
         ("start_ns", ctypes.c_int64),
         ("last_ns", ctypes.c_int64),
         ("period_ns", ctypes.c_double),
-        ("missed", ctypes.c_uint64),  # frames that the camera should have given, and did not
-        ("captured", ctypes.c_uint64),  # frames that the source gave
-        ("saved", ctypes.c_uint64),  # those of them that are on the disk
-        ("unrecorded", ctypes.c_uint64),  # those of them that the disk did not take
-        ("refused", ctypes.c_uint64),  # those of them that the engine could not use
-        ("refusal", ctypes.c_char * (MAX_CAUSE_BYTES + 1)),  # the engine's cause for the last one
+        ("missed", ctypes.c_uint64),  # The camera should have given these frames, and did not.
+        ("captured", ctypes.c_uint64),  # The source gave these frames.
+        ("saved", ctypes.c_uint64),  # These frames are on the disk.
+        ("unrecorded", ctypes.c_uint64),  # The disk did not take these.
+        ("refused", ctypes.c_uint64),  # The engine could not use these.
+        ("refusal", ctypes.c_char * (MAX_CAUSE_BYTES + 1)),  # This is why it refused the last.
     )
 
     def count_refusal(self, cause: bytes) -> None:

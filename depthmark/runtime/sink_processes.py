@@ -29,11 +29,11 @@ from depthmark.utils.console import echo
 log = logging.getLogger(__name__)
 
 _POLL_MS = 100
-_PATIENCE_S = 120.0  # a slow disk is no hang
+_PATIENCE_S = 120.0  # A slow disk must not be taken for a hang.
 _QUEUED_RESULTS, _FLUSH_MS = 20_000, 1500
 _MONOTONIC_S = struct.Struct("d")  # Each result says when it was sent, as it may wait in a queue.
 _PAGE_WAIT_S = 60  # A replay waits this long for its page to be opened.
-_OVERLAY_AHEAD = 30  # frames that may wait to be drawn
+_OVERLAY_AHEAD = 30  # So many frames may wait to be drawn.
 
 
 class SinkState(WorkerState):
@@ -42,14 +42,15 @@ class SinkState(WorkerState):
     _fields_: ClassVar[Any] = (
         ("endpoint", ctypes.c_char * 64),
         ("ready", ctypes.c_bool),
-        ("keeps_all", ctypes.c_bool),  # it is an error for this sink to miss a result
-        ("wants_results", ctypes.c_bool),  # all of them, and not only those of wanted frames
-        ("wanted_source", ctypes.c_uint32),  # the checksum of the frames' source, or 0 for any
-        ("wanted_frames", ctypes.c_uint64),  # the sink raises it, and the engine counts up to it
+        ("keeps_all", ctypes.c_bool),  # It is an error for this sink to miss a result.
+        ("wants_results", ctypes.c_bool),  # It wants all results, with or without their frames.
+        # This is the checksum of a source's name, or 0 for any.
+        ("wanted_source", ctypes.c_uint32),
+        ("wanted_frames", ctypes.c_uint64),  # The engine sends frames until it has sent so many.
         ("sent_frames", ctypes.c_uint64),
-        ("sent", ctypes.c_uint64),  # results that the engine has queued
-        ("skipped", ctypes.c_uint64),  # results that it did not queue
-        ("handled", ctypes.c_uint64),  # results that the sink is done with
+        ("sent", ctypes.c_uint64),  # The engine has queued so many results.
+        ("skipped", ctypes.c_uint64),  # The engine did not queue these results.
+        ("handled", ctypes.c_uint64),  # The sink has finished with so many results.
     )
 
 
@@ -63,7 +64,8 @@ class SinkSender:
     def __init__(self, server: Server, sink: SinkState) -> None:
         options: dict[int, int] = {zmq.SNDHWM: 0, zmq.LINGER: _FLUSH_MS}
         self._sink, self._socket = sink, server.connect(zmq.PUSH, sink.endpoint.decode(), options)
-        sink.sent_frames = sink.frames  # any that were on their way went with the last engine
+        # Frames that were on their way were lost with the last engine.
+        sink.sent_frames = sink.frames
 
     def would_lose_a_result(self) -> bool:
         """Return whether the sink must keep every result, and has no room for the next."""
@@ -86,7 +88,7 @@ class SinkSender:
             sink.sent_frames += 1
             parts += wire.encode_frame_message(frame_message)
         sink.sent += 1
-        with suppress(zmq.Again):  # the sink's process has ended, and its count shows the loss
+        with suppress(zmq.Again):  # The sink has ended, and its counters will show the loss.
             self._socket.send_multipart(parts, zmq.NOBLOCK, copy=False)
 
 
@@ -108,7 +110,7 @@ def _received(state: SinkState, before_waiting: Callable[[], None] = lambda: Non
                     frame = wire.decode_frame_message(parts).frame if parts else None
                     message = *wire.decode_result(published), frame, *_MONOTONIC_S.unpack(sent)
                 except (ValueError, struct.error):
-                    continue  # it is not the engine's
+                    continue  # Some other program sent this message.
                 state.frames += bool(frame)
                 yield message
                 state.handled += 1

@@ -15,9 +15,9 @@ _STATES = ("tracking", "no face", "no frames")
 
 @dataclass
 class _Counts:
-    last_frame: tuple[int, int] | None = None  # its index and timestamp
+    last_frame: tuple[int, int] | None = None  # These are its index and its timestamp.
     seen_at_s: float = 0.0
-    reported_at_s: float = 0.0  # when the last frame of the previous status came
+    reported_at_s: float = 0.0  # The last frame before the previous status came at this time.
     faces: int = 0
     dropped: int = 0
     unrecorded: int = 0
@@ -54,7 +54,7 @@ class EngineStats:
             counts.dropped += max(result.frame_index - counts.last_frame[0] - 1, 0)
         now_s = time.monotonic()
         if now_s - counts.seen_at_s > _NO_FRAMES_AFTER_S:
-            counts.reported_at_s = now_s  # a rate is measured between frames, so start anew
+            counts.reported_at_s = now_s  # A rate is measured between frames, so start anew.
         else:
             counts.latencies_ms.append((time.time_ns() - frame_message.captured_ns) / 1e6)
         counts.last_frame, counts.seen_at_s = (result.frame_index, result.timestamp_ns), now_s

@@ -12,7 +12,7 @@ from depthmark.streaming.outputs.base import RunMetadata
 from depthmark.streaming.status import Status
 
 _STATUS_WITHIN_S = 1.5
-_QUEUED_RESULTS = 20_000  # about ten minutes of one camera
+_QUEUED_RESULTS = 20_000  # This is about ten minutes of one camera.
 
 
 def run_subscription(

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _TICK_S = 0.05
 _STARTING_S = 3600.0  # The first start compiles, and building for TensorRT can be slow.
 _STOPPING_S = 2.0
-_MAX_CRASHES = 5  # One more in a row, with no frame in between, ends the command.
+_MAX_CRASHES = 5  # One more crash in a row, with no frame in between, ends the command.
 _STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
@@ -84,7 +84,7 @@ class Worker:
         self._process = multiprocessing.get_context("spawn").Process(
             target=_work, args=(self._target, self.state, *self._arguments), name=self.name
         )
-        # Ignoring is inherited, so Ctrl-C cannot interrupt the child's imports.
+        # The child inherits an ignored signal, so Ctrl-C cannot interrupt its imports.
         with _handling([signal.SIGINT], signal.SIG_IGN):
             self._process.start()
 
@@ -217,7 +217,8 @@ def _handling(numbers: list[Any], handler: Any) -> Iterator[None]:
 
 
 def _work(target: Callable[..., None], state: WorkerState, *arguments: Any) -> None:
-    for number in _STOP_SIGNALS:  # They reach every process, but the supervisor sets the order.
+    # These signals reach every process, but the supervisor decides the order of stopping.
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     threading.Thread(target=_end_with_parent, args=(state,), daemon=True).start()

@@ -138,7 +138,7 @@ def open_outputs(settings: Settings, about: RunMetadata, or_print: bool = False)
 
         try:
             yield write
-        finally:  # a loss matters more than what ended the run, even if that was Ctrl-C
+        finally:  # A loss matters more than what ended the run, even if that was Ctrl-C.
             for file in files:
                 file.close()
             if losses := [loss for file in files if (loss := file.loss())]:

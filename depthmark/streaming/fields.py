@@ -68,7 +68,8 @@ FIELDS = (
         "distances_mm", ("{}_mm",), (*DISTANCES,), "mm", keys_array="distance_names", required=True
     ),
     Field("blendshapes", ("{}",), _ALL_BLENDSHAPES, keys_array="blendshape_names", required=True),
-    Field("gaze_by_eye", ("gaze_{}_x", "gaze_{}_y", "gaze_{}_z"), ("0", "1")),  # as in OpenFace
+    # OpenFace names these columns so.
+    Field("gaze_by_eye", ("gaze_{}_x", "gaze_{}_y", "gaze_{}_z"), ("0", "1")),
     Field("gaze", ("gaze_{}",), ("x", "y", "z")),
     Field("iris_px", ("{}_iris_x", "{}_iris_y"), ("right", "left"), "pixels"),
     Field("iris_mm", ("{}_iris_X", "{}_iris_Y", "{}_iris_Z"), ("right", "left"), "mm"),

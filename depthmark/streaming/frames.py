@@ -75,7 +75,8 @@ class FrameSender:
                 parts, self._newest, self._busy = self._newest, None, True
             delivered = parts is not None and self._deliver(parts)
             with self._changed:
-                if not delivered:  # the engine died with it: a file's frame must not be lost
+                # The engine died while it had the frame, and a file's frame must not be lost.
+                if not delivered:
                     self._newest = self._newest or parts
                 self._busy = False
                 self._changed.notify_all()

@@ -9,7 +9,8 @@ import orjson
 
 from depthmark.errors import DepthmarkError
 
-_HEADER = struct.Struct("<4sIII4s")  # tag, version and size, then the JSON's size and tag
+# The header has a tag, the version and the size, and then the JSON's size and tag.
+_HEADER = struct.Struct("<4sIII4s")
 _MAX_JSON_BYTES = 2**24
 _COMPONENTS = {np.dtype("<f4"): 5126, np.dtype("<u2"): 5123}
 VERTEX_DATA, INDEX_DATA = 34962, 34963

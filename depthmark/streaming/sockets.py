@@ -105,7 +105,7 @@ class _Authenticator:
     def _is_listed(self, key: bytes) -> bool:
         """Return whether a key is listed. The folder is read each time, so edits apply at once."""
         for path in self._listed.glob("*.key"):
-            with suppress(DepthmarkError):  # one damaged file must not lock the other clients out
+            with suppress(DepthmarkError):  # One damaged file must not lock the other clients out.
                 if read_key(path)[0] == key:
                     return True
         return False
@@ -128,7 +128,7 @@ class Server:
     def __init__(self, keys: Path | None) -> None:
         self._pair = read_key(keys / f"{ENGINE}.key_secret") if keys else None
         self._context = zmq.Context()
-        self._sockets: list[zmq.Socket] = []  # the context holds them only weakly
+        self._sockets: list[zmq.Socket] = []  # The context holds its sockets only weakly.
         self._authenticator = _Authenticator(self._context, keys / LISTED_CLIENTS) if keys else None
 
     def bind(
@@ -173,8 +173,8 @@ class Server:
         if self._authenticator:
             self._authenticator.stop()
         for socket in self._sockets:
-            socket.monitor(None, 0)  # an event for a closed monitor would block the flush
-        self._context.destroy()  # each socket still gets its linger time to flush
+            socket.monitor(None, 0)  # An event for a closed monitor would block the flush.
+        self._context.destroy()  # Each socket still gets its linger time to flush.
 
 
 class ReconnectingSocket:
@@ -209,7 +209,7 @@ class ReconnectingSocket:
         if keys:
             client = read_key(keys / f"{CLIENT}.key_secret")
             self._keys = (*client, read_key(keys / f"{ENGINE}.key")[0])
-        self._refusals = 0  # connections in a row that ended before their handshake did
+        self._refusals = 0  # So many connections in a row have ended before their handshake.
         self._open()
 
     def _open(self) -> None:
@@ -253,6 +253,6 @@ class ReconnectingSocket:
 
 
 def _close_in_order(socket: zmq.Socket, monitor: Monitor) -> None:
-    socket.monitor(None, 0)  # an event for a closed monitor would block ZeroMQ's I/O thread
+    socket.monitor(None, 0)  # An event for a closed monitor would block ZeroMQ's I/O thread.
     monitor.socket.close()
     socket.close()

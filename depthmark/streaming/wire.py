@@ -35,9 +35,9 @@ class FrameMessage:
     """A frame on its way to the engine."""
 
     frame: Frame
-    captured_ns: int  # on the sender's Unix clock, also for a frame from a file
+    captured_ns: int  # It is on the sender's Unix clock, also for a frame from a file.
     live: bool
-    unrecorded: int = 0  # frames that the recorder has lost so far
+    unrecorded: int = 0  # The recorder has lost so many frames so far.
 
 
 def result_map(result: Result) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def _decode_face(face: dict[str, Any]) -> Face:
 
 def _decode_field(field: Field, value: Any, point_count: int) -> Any:
     if field.keys_array:
-        sum(value.values())  # this raises unless it is a map of numbers
+        sum(value.values())  # This raises an error unless it is a map of numbers.
         return value
     if value is None and field.nullable:
         return None

@@ -14,16 +14,18 @@ _HIDDEN_BEHIND_MM = 7.0
 
 
 class Material(IntEnum):
+    """What a pixel shows. It decides the sensor's noise there, and whether a point is hidden."""
+
     NOTHING = 0
     SKIN = 1
     HAIR = 2
     CLOTH = 3
-    OBJECT = 4  # also hands and masks: whatever hides a landmark by touching it
+    OBJECT = 4  # This includes hands and masks, which hide even a landmark that they touch.
     LENS = 5
 
 
 def _unit_capsule() -> tuple[np.ndarray, np.ndarray]:
-    """A sphere about the z axis, with its equator doubled so that the halves can move apart."""
+    """Return a sphere about the z axis, with its equator doubled so that its halves can part."""
     half = np.linspace(1e-4, np.pi / 2, _RINGS // 2)
     latitude, longitude = np.meshgrid(
         np.concatenate([-half[::-1], half]),
@@ -56,9 +58,15 @@ Vector = np.ndarray | tuple[float, float, float]
 
 
 class Canvas:
-    """Each `pose` is 4x4, from the shape's own frame to the camera's, and may scale.
+    """A camera's view of a scene, which is built up by drawing shapes.
 
-    `paint` holds a mesh's own values, interpolated between its vertices, and 0 elsewhere.
+    Each method's `pose` is a 4x4 transform from the shape's frame to the camera's, and may scale.
+
+    Attributes:
+        K: The camera's intrinsics.
+        depth_mm: The (H, W) depth of the nearest surface.
+        material: The (H, W) `Material` of that surface.
+        paint: The (H, W, paints) values interpolated between a mesh's vertices, and 0 elsewhere.
     """
 
     def __init__(self, K: np.ndarray, width: int, height: int, paints: int = 0) -> None:
@@ -75,7 +83,7 @@ class Canvas:
         materials: np.ndarray,
         paints: np.ndarray | None = None,
     ) -> None:
-        """`materials` has one entry for each vertex, or one for all."""
+        """Draw a triangle mesh. `materials` has one entry for each vertex, or one for all."""
         buffers = (self.depth_mm, self.material, self.paint)
         paints = NO_PAINTS if paints is None else paints
         rasterise(*buffers, self.K @ pose[:3], vertices, triangles, materials, paints)
@@ -94,7 +102,7 @@ class Canvas:
         roundness: float = 1.0,
         half_length: float = 0.0,
     ) -> None:
-        """An ellipsoid, a box as `roundness` nears 0, or a capsule along z."""
+        """Draw an ellipsoid. It becomes a box as `roundness` nears 0, and is lengthened along z."""
         shape = _CAPSULE if roundness == 1 else _CAPSULE_SIGN * _CAPSULE_EXTENT**roundness
         vertices = (shape * radii + _CAPSULE_HALF * half_length + centre).astype(np.float32)
         self.mesh(pose, vertices, _CAPSULE_TRIANGLES, np.array([material], np.uint8))
@@ -102,12 +110,14 @@ class Canvas:
     def limb(
         self, pose: np.ndarray, start: Vector, end: Vector, radius: float, material: Material
     ) -> None:
+        """Draw a capsule between two points."""
         along = np.subtract(end, start, dtype=float)
         placed = pose @ rigid_transform(look_at_rotation(along, _OBLIQUE).T, along / 2 + start)
         half_length = float(along @ along) ** 0.5 / 2
         self.solid(placed, (0, 0, 0), (radius, radius, radius), material, 1.0, half_length)
 
     def plane(self, point_mm: np.ndarray, normal: np.ndarray) -> None:
+        """Draw an endless plane through a point in the camera's frame."""
         rows, columns = np.ogrid[: self.depth_mm.shape[0], : self.depth_mm.shape[1]]
         a, b, c = (normal @ np.linalg.inv(self.K) / (normal @ point_mm)).astype(np.float32)
         depth_mm = 1 / np.maximum((a * columns + c) + b * rows, 1 / FAR_MM, dtype=np.float32)
@@ -117,7 +127,7 @@ class Canvas:
         self.paint[nearer] = 0
 
     def sees(self, points_mm: np.ndarray) -> np.ndarray:
-        """Whether any of the four pixels around each point shows it."""
+        """Return whether each of (N, 3) points is in sight in any of the four pixels around it."""
         height, width = self.depth_mm.shape
         corner = np.floor(project(points_mm, self.K)).astype(int)
         inside = ((corner >= 0) & (corner < (width - 1, height - 1))).all(axis=1)

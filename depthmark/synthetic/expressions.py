@@ -1,4 +1,4 @@
-"""Random facial expressions, as weights in the order of `EXPRESSIONS`."""
+"""Makes random facial expressions, as weights in the order of `EXPRESSIONS`."""
 
 from typing import NamedTuple
 
@@ -7,17 +7,17 @@ import numpy as np
 from depthmark.models.spec import EXPRESSION_GROUPS, EXPRESSIONS
 
 _ONE_SIDED_FRACTION = 0.3
-# How often each shape is active. Few mouth shapes at once, since their sum tears the lips.
+# This is how often each shape is active. Mouth shapes are rare, since their sum tears the lips.
 _CHANCE = {
     "jawOpen": 0.45, "mouthSmile": 0.25, "eyeBlink": 0.25, "browInnerUp": 0.15,
     "browOuterUp": 0.15, "browDown": 0.15, "eyeSquint": 0.15, "eyeWide": 0.12,
     "mouthLowerDown": 0.14, "mouthUpperUp": 0.12, "mouthPucker": 0.1, "mouthFrown": 0.12,
     "mouthStretch": 0.1, "cheekPuff": 0.04, "jawForward": 0.05, "mouthClose": 0.05,
 }  # fmt: skip
-_OPPOSED = ("jaw", "mouth")  # their left and right shapes cancel
+_OPPOSED = ("jaw", "mouth")  # The left and right shapes of these cancel each other.
 
-# Real faces, and palsied ones above all, move further than the model's shapes: how often each is
-# added to a vivid expression, and its greatest weight.
+# Real faces, above all those with a palsy, move further than the model's shapes. For each shape,
+# this is how often it is added to a vivid expression, and its greatest weight.
 _VIVID = {
     "mouthFrown": (0.33, 2.6), "mouthLowerDown": (0.14, 2.4), "mouthSmile": (0.14, 1.2),
     "mouthStretch": (0.06, 1.3), "mouthUpperUp": (0.05, 1.2), "browInnerUp": (0.17, 1.8),
@@ -29,8 +29,8 @@ _VIVID_ONE_SIDED_FRACTION = 0.6
 _FREEHAND = ("mouthFrown", "mouthSmile", "mouthStretch", "browInnerUp", "browOuterUp")
 _FREEHAND_FRACTION = 0.45
 
-# Single actions of one lid, brow or mouth corner, or of the jaw: the shapes that each sets, with
-# their greatest weights.
+# Each entry is a single action of one lid, brow or mouth corner, or of the jaw. It gives the
+# greatest weight of each shape that the action sets.
 _ACTIONS = (
     {"eyeBlink": 1.0}, {"eyeBlink": 1.0}, {"eyeWide": 1.3}, {"eyeSquint": 1.0, "cheekSquint": 1.0},
     {"browInnerUp": 1.5, "browOuterUp": 1.3}, {"browInnerUp": 1.5, "browOuterUp": 1.3},
@@ -42,14 +42,15 @@ _ACTIONS = (
 
 
 class Pull(NamedTuple):
-    """Draws a shape freehand: the skin around the landmark that it moves most is pulled along."""
+    """A variation of a shape, in which the skin is pulled along with its most moved landmark."""
 
     shape: int
-    gains: np.ndarray  # (3,), on that landmark's movement
+    gains: np.ndarray  # These scale that landmark's movement along x, y and z.
     radius_mm: float
 
 
 def random_expression(rng: np.random.Generator) -> np.ndarray:
+    """Return the weights of an everyday expression, in which a few shapes are active."""
     weights = dict.fromkeys(EXPRESSIONS, 0.0)
     strength = 0.15 if rng.random() < 0.25 else 1.0
     for name, shapes in EXPRESSION_GROUPS.items():
@@ -60,11 +61,12 @@ def random_expression(rng: np.random.Generator) -> np.ndarray:
             weights[shapes[rng.integers(len(shapes))]] = weight
         else:
             weights.update({shape: weight * rng.uniform(0.85, 1) for shape in shapes})
-    weights["mouthClose"] *= weights["jawOpen"]  # it only undoes an open jaw
+    weights["mouthClose"] *= weights["jawOpen"]  # This shape only undoes an open jaw.
     return np.array(list(weights.values()), np.float32)
 
 
 def vivid_expression(rng: np.random.Generator) -> tuple[np.ndarray, tuple[Pull, ...]]:
+    """Return the weights and pulls of a strong expression, which is often one-sided."""
     weights, pulls = random_expression(rng) * np.float32(rng.random() < 0.5), []
     for name, (chance, most) in _VIVID.items():
         if rng.random() > chance:

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-Color = tuple[float, ...]  # of one channel or three
+Color = tuple[float, ...]  # It has one channel or three.
 
 _SUBPIXEL_BITS = 4
 
 
 class MakeUp(NamedTuple):
+    """The colours and sizes of the painted features. `iris_mm` is a radius."""
+
     lips: Color
     mouth: Color
     whites: Color
@@ -21,7 +23,7 @@ class MakeUp(NamedTuple):
 
 
 def paint_face(skin: np.ndarray, points_px: np.ndarray, px_per_mm: float, make_up: MakeUp) -> None:
-    """In place, on uint8."""
+    """Paint the features at the 68 `points_px` onto a uint8 image, in place."""
     points = np.round(points_px * 2**_SUBPIXEL_BITS).astype(np.int32)
     style = (cv2.LINE_AA, _SUBPIXEL_BITS)
     cv2.fillPoly(skin, [points[48:60]], make_up.lips, *style)

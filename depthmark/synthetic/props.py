@@ -1,6 +1,7 @@
-"""Everything in a scene that is not the head's own mesh, built from solids. Lengths in mm.
+"""Draws everything in a scene that is not the head's own mesh, from simple solids.
 
-Worn things are drawn in the head model's frame, and placed by its landmarks.
+Lengths are in millimetres. Worn things are drawn in the head model's frame, and placed by its
+landmarks.
 """
 
 from itertools import pairwise
@@ -13,10 +14,12 @@ from depthmark.synthetic.canvas import Canvas, Material
 
 
 def random_pose(rng: Generator, position: np.ndarray, spread_deg: float = 180) -> np.ndarray:
+    """Return a 4x4 pose at `position`, turned by up to `spread_deg` about each axis."""
     return rigid_transform(rotation_from_angles(*rng.uniform(-1, 1, 3) * spread_deg), position)
 
 
 def glasses(canvas: Canvas, rng: Generator, pose: np.ndarray, landmarks: np.ndarray) -> None:
+    """Draw glasses, whose lenses may be clear, reflecting or opaque."""
     half_width, half_height = rng.uniform(22, 29), rng.uniform(14, 23)
     rim = rng.uniform(1, 3)
     front = landmarks[27, 2] - rng.uniform(3, 10)
@@ -40,6 +43,7 @@ def glasses(canvas: Canvas, rng: Generator, pose: np.ndarray, landmarks: np.ndar
 
 
 def mask(canvas: Canvas, rng: Generator, pose: np.ndarray, landmarks: np.ndarray) -> None:
+    """Draw a simple, rounded mask over the nose and mouth."""
     nose, chin = landmarks[30], landmarks[8]
     depth = rng.uniform(70, 82)
     centre = (0, 0.58 * nose[1] + 0.42 * chin[1], nose[2] + depth - rng.uniform(8, 18))
@@ -48,6 +52,7 @@ def mask(canvas: Canvas, rng: Generator, pose: np.ndarray, landmarks: np.ndarray
 
 
 def long_hair(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
+    """Draw strands of hair down both sides of the head."""
     end_y, parting_deg = rng.uniform(10, 230), rng.uniform(52, 100)
     thickness = rng.uniform(14, 24)
     for side in (-1, 1):
@@ -61,6 +66,7 @@ def long_hair(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
 
 
 def hat(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
+    """Draw a cap, which often has a peak."""
     brim_y = rng.uniform(-105, -78)
     canvas.solid(pose, (0, brim_y - 15, -5), (88, rng.uniform(50, 75), 112), Material.CLOTH, 0.9)
     if rng.random() < 0.6:
@@ -68,6 +74,7 @@ def hat(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
 
 
 def torso(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
+    """Draw the chest, shoulders and arms below a head."""
     half_width, half_depth = rng.uniform(150, 215), rng.uniform(85, 135)
     top = rng.uniform(95, 150)
     centre = (0, top + 330, rng.uniform(0, 30))
@@ -78,13 +85,13 @@ def torso(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
         canvas.limb(pose, (side * 35, top + 25, 30), shoulder, 50, Material.CLOTH)
         canvas.limb(pose, shoulder, elbow, rng.uniform(40, 58), Material.CLOTH)
         canvas.limb(pose, elbow, elbow + rng.normal((0, 120, -90), 90), 38, Material.CLOTH)
-    if rng.random() < 0.35:  # a collar, scarf or hood
+    if rng.random() < 0.35:  # Add a collar, a scarf or a hood.
         radii = rng.uniform((62, 20, 65), (105, 50, 100))
         canvas.solid(pose, (0, top + rng.uniform(-10, 15), 5), radii, Material.CLOTH, 0.8)
 
 
 def hand(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
-    """The palm is at the origin, and the fingers point along -y."""
+    """Draw a hand and forearm. The palm is at the origin, and the fingers point along -y."""
     canvas.solid(pose, (0, 0, 0), (42, 50, 15), Material.OBJECT, 0.7)
     canvas.limb(pose, (0, 55, 0), rng.normal((0, 290, 0), 55), rng.uniform(25, 36), Material.OBJECT)
     curl, fan = rng.uniform(0, 1.5), rng.uniform(0, 0.25)
@@ -99,7 +106,7 @@ def hand(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
 
 
 def thing(canvas: Canvas, rng: Generator, pose: np.ndarray, largest_mm: float) -> None:
-    """A ball, box, bottle, board or pole."""
+    """Draw a ball, box, bottle, board or pole."""
     radii = largest_mm * np.exp(rng.uniform(-1.8, 0, 3))
     half_length = rng.choice([0, largest_mm * rng.uniform(0.5, 3)], p=[0.7, 0.3])
     material = Material.CLOTH if rng.random() < 0.3 else Material.OBJECT
@@ -107,7 +114,7 @@ def thing(canvas: Canvas, rng: Generator, pose: np.ndarray, largest_mm: float) -
 
 
 def toy(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
-    """A lumpy ball of a head's size on a body: what a detector most easily takes for a face."""
+    """Draw a lumpy, head-sized ball on a body, which a detector easily takes for a face."""
     radii = rng.uniform(45, 115) * rng.uniform(0.8, 1.25, 3)
     material = Material(rng.choice([Material.HAIR, Material.CLOTH, Material.OBJECT]))
     canvas.solid(pose, (0, 0, 0), radii, material, rng.uniform(0.6, 1.1))

@@ -1,4 +1,4 @@
-"""Random scenes: a person or a decoy, with hands, clutter, walls and bystanders."""
+"""Draws random scenes: a person or a decoy, with hands, clutter, walls and bystanders."""
 
 from dataclasses import replace
 
@@ -13,34 +13,37 @@ from depthmark.synthetic.expressions import random_expression, vivid_expression
 from depthmark.synthetic.person import GroundTruth, PersonRenderer, Placement
 from depthmark.synthetic.shape_variation import random_features_mm
 
-MIN_VISIBLE_POINTS = 12  # with fewer in sight, a face is neither a positive nor a negative
+# A face with fewer points in sight is neither a positive nor a negative example.
+MIN_VISIBLE_POINTS = 12
 VIVID_FRACTION = 0.45
 _OTHER_FEATURES_FRACTION = 0.5
-_LIMITS_DEG = np.array([90, 45, 35])  # yaw, pitch, roll
+_LIMITS_DEG = np.array([90, 45, 35])  # These limit yaw, pitch and roll.
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:
+    """Return a random number between the limits, whose logarithm is uniform."""
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def random_size(rng: Generator) -> float:
+    """Return a head's size relative to the average, from a child's to a large adult's."""
     return rng.uniform(0.65, 1.2) if rng.random() < 0.5 else rng.uniform(0.88, 1.08)
 
 
 def random_position(rng: Generator, distance_mm: float, spread: tuple[float, float]) -> np.ndarray:
-    """A point at z = `distance_mm`. `spread` is the largest x/z and y/z."""
+    """Return a random point at z = `distance_mm`. `spread` is the largest x/z and y/z."""
     return np.array([*rng.uniform(-1, 1, 2) * spread, 1]) * distance_mm
 
 
 def facing_camera(centre_mm: np.ndarray) -> np.ndarray:
-    """The rotation of an upright head at `centre_mm` that looks into the camera."""
+    """Return the rotation of an upright head at `centre_mm` that looks into the camera."""
     return look_at_rotation(centre_mm, CAMERA_DOWN).T
 
 
 def random_placement(
     rng: Generator, centre_mm: np.ndarray, size: float, turned_away: bool = False
 ) -> Placement:
-    """Four in ten poses are uniform over the limits. The rest gather around the frontal view."""
+    """Return a random pose and expression. Four in ten are uniform, and the rest near frontal."""
     if rng.random() < 0.4:
         angles_deg = rng.uniform(-1, 1, 3) * _LIMITS_DEG
     else:
@@ -52,7 +55,10 @@ def random_placement(
 
 
 def training_placement(rng: Generator, centre_mm: np.ndarray, size: float) -> Placement:
-    """The benchmarks' heads keep `random_placement`, so that their sets stay as they are."""
+    """Return a `random_placement` with more varied features and expressions.
+
+    The benchmarks do not use it, so that their sets stay the same when it changes.
+    """
     placement = random_placement(rng, centre_mm, size)
     if rng.random() < _OTHER_FEATURES_FRACTION:
         placement = replace(placement, features_mm=random_features_mm(rng))
@@ -93,7 +99,7 @@ def draw_face_scene(
 def draw_decoy_scene(
     canvas: Canvas, people: PersonRenderer, rng: Generator, centre_mm: np.ndarray
 ) -> list[GroundTruth]:
-    """No face at `centre_mm`, but something like one. Returns any face that is elsewhere."""
+    """Draw something that resembles a face at `centre_mm`, and return any real face elsewhere."""
     view = rigid_transform(facing_camera(centre_mm), centre_mm)
     faces = []
     kind = rng.choice(["toy", "hand", "things", "back", "body"], p=[0.3, 0.15, 0.2, 0.15, 0.2])
@@ -125,9 +131,9 @@ def _surroundings(canvas: Canvas, rng: Generator, view: np.ndarray, behind_mm: f
         largest_mm = log_uniform(rng, 30, 220)
         where = np.array([*rng.normal(0, 260, 2), behind_mm + largest_mm + rng.exponential(150)])
         props.thing(canvas, rng, view @ props.random_pose(rng, where), largest_mm)
-    if rng.random() < 0.65:  # a wall, pillow or headrest
+    if rng.random() < 0.65:  # Add a wall, a pillow or a headrest.
         wall = view @ (0, 0, behind_mm + log_uniform(rng, 10, 2500), 1)
         canvas.plane(wall[:3], view[:3, :3] @ (*rng.normal(0, 0.3, 2), 1))
-    if rng.random() < 0.2:  # a desk
+    if rng.random() < 0.2:  # Add a desk.
         desk = view @ (0, rng.uniform(170, 450), 0, 1)
         canvas.plane(desk[:3], view[:3, :3] @ (rng.normal(0, 0.1), 1, rng.uniform(0, 0.7)))

@@ -1,4 +1,4 @@
-"""What structured-light, time-of-flight and stereo cameras make of a clean render."""
+"""Simulates the depth that a structured-light, time-of-flight or stereo camera would measure."""
 
 from dataclasses import dataclass
 
@@ -14,31 +14,46 @@ _EDGE_MM = 12.0
 
 @dataclass(frozen=True)
 class Sensor:
+    """The flaws of one simulated depth camera.
+
+    Attributes:
+        kind: "structured", "flight", "stereo" or "scanner".
+        focal_px: The focal length, which sets the scale of the other lengths in pixels.
+        noise_at_1m_mm: The standard deviation of depth at a distance of one metre.
+        noise_growth: The power of the distance with which that grows.
+        grain_px: The distance over which the noise is correlated.
+        blur_px: The standard deviation of the blur within a surface.
+        ragged_px: How far readings stray sideways.
+        baseline_mm: The distance to the projector or second camera, whose shadows become holes.
+        step_at_1m_mm: The step of depth at one metre that quantised disparity causes.
+    """
+
     kind: str
     focal_px: float
     noise_at_1m_mm: float
-    noise_growth: float  # the power of distance that the noise follows
-    grain_px: float  # how far the noise is correlated
+    noise_growth: float
+    grain_px: float
     blur_px: float = 0.0
-    ragged_px: float = 0.0  # how far readings stray sideways
-    baseline_mm: float = 0.0  # to the projector or second camera, whose shadows are holes
-    step_at_1m_mm: float = 0.0  # of quantised disparity
+    ragged_px: float = 0.0
+    baseline_mm: float = 0.0
+    step_at_1m_mm: float = 0.0
 
 
 def random_sensor(rng: Generator) -> Sensor:
+    """Return a sensor of a random kind, with flaws in the range of real cameras of that kind."""
     between = rng.uniform
     kind = rng.choice(["structured", "flight", "stereo", "scanner"], p=[0.3, 0.3, 0.33, 0.07])
-    if kind == "structured":  # Kinect v1, Astra, TrueDepth
+    if kind == "structured":  # The Kinect v1, Astra and TrueDepth are of this kind.
         return Sensor(
             kind, between(290, 620), between(0.8, 2.2), 2, between(0.6, 2), between(0.6, 2),
             between(0.2, 0.9), between(20, 80), between(1, 3) * (rng.random() < 0.5),
         )  # fmt: skip
-    if kind == "flight":  # Kinect v2, Azure Kinect
+    if kind == "flight":  # The Kinect v2 and Azure Kinect are of this kind.
         return Sensor(
             kind, between(250, 520), between(0.6, 2.4), 0.5, between(0.3, 0.9), between(0.3, 1.1),
             between(0, 0.2), between(0, 40),
         )  # fmt: skip
-    if kind == "stereo":  # from a D415 at full resolution to a D435
+    if kind == "stereo":  # These range from a D415 at full resolution to a D435.
         focal_px = between(380, 900)
         return Sensor(
             kind, focal_px, between(0.04, 0.09) * 1e6 / (focal_px * 50), 2, between(1.5, 4),
@@ -48,7 +63,7 @@ def random_sensor(rng: Generator) -> Sensor:
 
 
 def smooth_noise(rng: Generator, shape: tuple[int, ...], grain_px: float) -> np.ndarray:
-    """Smooth noise with a deviation near 1."""
+    """Return noise that is correlated over `grain_px`, with a standard deviation near 1."""
     cell_px = 2.5 * grain_px
     if cell_px <= 1:
         return rng.standard_normal(shape, np.float32)
@@ -60,7 +75,7 @@ def smooth_noise(rng: Generator, shape: tuple[int, ...], grain_px: float) -> np.
 def warp(
     rng: Generator, image: np.ndarray, grain_px: float, reach_px: float, border: int
 ) -> np.ndarray:
-    """Moves each pixel sideways by smooth noise. `border` is OpenCV's."""
+    """Return the image with each pixel moved by smooth noise. `border` is OpenCV's border mode."""
     rows, columns = (
         axis + smooth_noise(rng, image.shape, grain_px) * np.float32(reach_px)
         for axis in np.indices(image.shape, np.float32)
@@ -69,7 +84,7 @@ def warp(
 
 
 def _blur_surfaces(depth_mm: np.ndarray, blur_px: float) -> np.ndarray:
-    """Blurs within each surface. Bands keep far things from bleeding into near ones."""
+    """Blur within each surface, so that far things do not bleed into near ones."""
     if blur_px < 0.3:
         return depth_mm
     kernel = np.ones((2 * round(1.5 * blur_px + 0.5) + 1,) * 2, np.uint8)
@@ -88,9 +103,10 @@ def _shadow(depth_mm: np.ndarray, focal_baseline: float, quarter_turns: int) -> 
 def simulate_depth(
     canvas: Canvas, sensor: Sensor, rng: Generator, flicker: Generator | None = None
 ) -> np.ndarray:
-    """(H, W) float32 mm, with 0 for no reading. The canvas may be coarser than the sensor.
+    """Return the sensor's (H, W) float32 depth in mm, with 0 for no reading.
 
-    For a clip, give `rng` the same seed in every frame, and let `flicker` run on.
+    The canvas may be coarser than the sensor. For a clip, give `rng` the same seed in every frame,
+    so that the lasting flaws stay, and let `flicker` run on, so that the noise changes.
     """
     focal_px = float(canvas.K[0, 0])
     zoom = focal_px / sensor.focal_px
@@ -107,14 +123,15 @@ def simulate_depth(
     patches = smooth_noise(rng, shape, rng.uniform(2, 9) * px_per_mm)
     lost = (material == Material.NOTHING) | (canvas.depth_mm >= _MAX_RANGE_MM)
     lost |= (material == Material.LENS) & (patches > -1)
-    if rng.random() < 0.3:  # dark hair returns too little light
+    if rng.random() < 0.3:  # Dark hair returns too little light.
         lost |= hair & (patches > rng.uniform(-1.5, 1.5))
     if rng.random() < 0.3:
         lost |= patches < -rng.uniform(1.3, 3)
     if sensor.baseline_mm:
         lost |= _shadow(depth_mm, focal_px * sensor.baseline_mm, rng.choice([0, 2, 0, 2, 1, 3]))
 
-    if sensor.kind == "stereo" and zoom > 0.5 and rng.random() < 0.6:  # near things grow fat
+    # Stereo matching widens near objects at their edges.
+    if sensor.kind == "stereo" and zoom > 0.5 and rng.random() < 0.6:
         fat = cv2.erode(depth_mm, np.ones((3, 3), np.uint8))
         depth_mm = np.where(depth_mm - fat > 2 * _EDGE_MM, fat, depth_mm)
     depth_mm = _blur_surfaces(depth_mm, sensor.blur_px * zoom)
@@ -126,7 +143,7 @@ def simulate_depth(
         depth_mm = depth_mm + (broad - depth_mm) * rng.uniform(0, 0.35)
         mixed = (cv2.blur(depth_mm, (3, 3)) - depth_mm).clip(-60, 60)
         depth_mm += (slope > 5) * mixed * rng.random(shape, np.float32) * rng.random()
-    if rng.random() < 0.6:  # grazing surfaces return too little
+    if rng.random() < 0.6:  # Surfaces at a grazing angle return too little light.
         lost |= slope > np.exp(rng.uniform(0.9, 3)) * (1 + 0.25 * patches.clip(-2, 2))
 
     metres = depth_mm * np.float32(1e-3)

@@ -14,7 +14,8 @@ from depthmark.errors import DepthmarkError
 from depthmark.utils.text import one_line
 
 BAD_INPUT = 2
-_RESERVED = "_DEPTHMARK_STDOUT_RESERVED"  # in the environment, so that worker processes inherit it
+# This flag is an environment variable, so that worker processes inherit it.
+_RESERVED = "_DEPTHMARK_STDOUT_RESERVED"
 
 
 def _wipe(stream: TextIO) -> str:

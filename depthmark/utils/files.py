@@ -15,7 +15,7 @@ import orjson
 from depthmark.errors import DepthmarkError
 
 _READABLE = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE | orjson.OPT_INDENT_2
-_PRIVATE, _SHARED = 0o600, 0o666  # the umask narrows both further
+_PRIVATE, _SHARED = 0o600, 0o666  # The umask narrows both further.
 
 
 def create_file(path: Path, private: bool = True, buffering: int = -1) -> BinaryIO:
@@ -30,7 +30,7 @@ def create_file(path: Path, private: bool = True, buffering: int = -1) -> Binary
         OSError: The file cannot be opened.
     """
     if private and path.is_file():
-        with suppress(OSError):  # some file systems have no permissions
+        with suppress(OSError):  # Some file systems have no permissions.
             path.chmod(path.stat().st_mode & _PRIVATE)
     return _open(path, "wb", _PRIVATE if private else _SHARED, buffering)
 
@@ -66,13 +66,13 @@ def replacing(path: Path, private: bool = True) -> Iterator[BinaryIO]:
         permissions &= stat.S_IMODE(path.stat().st_mode)
     unfinished = unfinished_path(path)
     try:
-        unfinished.unlink(missing_ok=True)  # a killed run may have left one
+        unfinished.unlink(missing_ok=True)  # A killed run may have left one.
         with _open(unfinished, "xb", permissions) as file:
             yield file
         move_into_place(unfinished, path)
     except OSError as error:
         if error.filename in (unfinished, str(unfinished)):
-            error.filename = str(path)  # the user never named the hidden file
+            error.filename = str(path)  # The user never named the hidden file.
         raise
     finally:
         with suppress(OSError):

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def prefetch(items: Iterator[T]) -> Generator[T, None, None]:
-    """The same items and errors, made on another thread. None of them may be None."""
+    """Yield the same items and errors, made one ahead on another thread. No item may be None."""
     with ThreadPoolExecutor(1) as maker:
         job = maker.submit(next, items, None)
         while (item := job.result()) is not None:

@@ -5,7 +5,7 @@ import numpy as np
 
 from depthmark.utils.compiled import compiled
 
-FAR_MM = 1e5  # an empty pixel's depth
+FAR_MM = 1e5  # An empty pixel has this depth.
 NO_PAINTS = np.empty((0, 0), np.float32)
 _NEAR_MM = 50.0
 
@@ -21,7 +21,18 @@ def rasterise(
     materials: np.ndarray,
     paints: np.ndarray,
 ) -> None:
-    """`projection` is 3x4. A pixel also takes its triangle's material, and its vertices' paints."""
+    """Draw a mesh into the buffers, in place, wherever it is nearer than what they hold.
+
+    Args:
+        depth_mm: The (H, W) z-buffer.
+        material: The (H, W) buffer of each pixel's material.
+        paint: The (H, W, P) buffer of values that are interpolated between vertices.
+        projection: The 3x4 matrix from the mesh's frame to pixels.
+        vertices: The (V, 3) vertices.
+        triangles: The (T, 3) indices of each triangle's vertices.
+        materials: A material for each vertex, or one for all.
+        paints: The (V, P) values of the vertices, or `NO_PAINTS` for zeros.
+    """
     height, width = depth_mm.shape
     screen = np.empty((len(vertices), 3))
     for n in range(len(vertices)):

@@ -1,0 +1,1 @@
+"""Measures speed, latency and memory for `depthmark bench`. Start with `run.py`."""

@@ -37,7 +37,7 @@ _SOAK_SAMPLES = 10
 
 
 class _BenchCamera(Source):
-    """The clip at 848x480 and `rate_hz`, or without one, as it is and as fast as it is taken."""
+    """Plays the clip at 848x480 and `rate_hz`. Without a rate, it plays it as it is, unpaced."""
 
     def __init__(self, clip: str, rate_hz: float | None, _state: object) -> None:
         from depthmark.benchmarks.speed.tracker import bench_frames
@@ -65,7 +65,7 @@ def _free_endpoint() -> str:
 
 
 def _serve(settings: Settings, clip: str, rate_hz: float | None) -> None:
-    os.dup2(2, 1)  # standard output is for the figures, so the status line goes beside the errors
+    os.dup2(2, 1)  # Standard output is for the figures, so the status line goes with the errors.
     with reporting_errors():
         run_live(settings, [partial(_BenchCamera, clip, rate_hz)])
 
@@ -82,7 +82,7 @@ def _results(subscriber: Subscriber) -> Iterator[Result]:
 def _running(
     clip: str, rate_hz: float | None, settings: Settings, **changes: Any
 ) -> Iterator[tuple[Iterator[Result], Callable[[], dict[str, float]]]]:
-    """The live system's results, and a function that gives its processes' memory in MB."""
+    """Run the live system, and yield its results and a function for its processes' memory in MB."""
     changes = {"publish": _free_endpoint(), "wait_for_subscriber": True} | changes
     chosen = settings.model_copy(update=changes)
     live = multiprocessing.get_context("spawn").Process(target=_serve, args=(chosen, clip, rate_hz))
@@ -126,7 +126,7 @@ def _spread(latencies_ms: list[float]) -> dict[str, Any]:
 
 
 def _start_s(settings: Settings) -> float:
-    """From typing the command to the first result."""
+    """Return the time from starting the command to its first result."""
     endpoint = _free_endpoint()
     command = [sys.executable, "-m", "depthmark", "live", "--camera", "demo", "--publish", endpoint]
     for name, value in settings.model_dump(exclude_defaults=True).items():
@@ -142,13 +142,17 @@ def _start_s(settings: Settings) -> float:
 
 
 def measure_stream(clip: str, settings: Settings) -> dict[str, Any]:
+    """Return the latency and memory of a 90 Hz stream, and the time that it takes to start."""
     with _running(clip, _STREAM_HZ, settings) as (results, memory_mb):
         figures = _latency(results, _STREAM_HZ * _STREAM_S) | {"engine_mb": memory_mb()["engine"]}
     return figures | {"start_s": statistics.median(_start_s(settings) for _ in range(3))}
 
 
 def measure_subscribers(clip: str, settings: Settings, audience: int) -> dict[str, Any]:
-    """A result counts once all have it. They share one process, and so decode it in turn."""
+    """Return the latency until all of `audience` subscribers have a result.
+
+    They share one process, so they decode it one after another.
+    """
     with ExitStack() as stack:
         endpoint = _free_endpoint()
         first, _ = stack.enter_context(_running(clip, _AUDIENCE_HZ, settings, publish=endpoint))
@@ -163,6 +167,7 @@ def measure_subscribers(clip: str, settings: Settings, audience: int) -> dict[st
 
 
 def measure_recording(clip: str, settings: Settings) -> dict[str, Any]:
+    """Return the latency while a 30 Hz stream is recorded, and how many frames were lost."""
     with TemporaryDirectory() as folder:
         with _running(clip, _RECORDING_HZ, settings, record=Path(folder)) as (results, _):
             figures = _latency(results, _RECORDING_HZ * _RECORDING_S)
@@ -171,6 +176,7 @@ def measure_recording(clip: str, settings: Settings) -> dict[str, Any]:
 
 
 def measure_memory(clip: str, frames: int, settings: Settings) -> dict[str, Any]:
+    """Return each process's memory at ten moments of a run of `frames` frames."""
     samples: dict[str, dict[str, float]] = {}
     with _running(clip, None, settings) as (results, memory_mb):
         for sample in range(1, _SOAK_SAMPLES + 1):

@@ -26,6 +26,18 @@ def run_bench(
     soak_frames: int,
     settings: Settings,
 ) -> dict[str, Any]:
+    """Return the figures of each part, by its name.
+
+    Args:
+        parts: The parts to run, or None for all.
+        clip: A source that shows one face, with colour that is aligned with its depth.
+        peer_python: A Python that has MediaPipe, if it is to be timed too.
+        soak_frames: How many frames the memory part runs for.
+        settings: The tracker's settings.
+
+    Raises:
+        DepthmarkError: A part is unknown, or the clip does not suit.
+    """
     from depthmark.benchmarks.speed.backend import score_backend
     from depthmark.benchmarks.speed.crowds import crowds
     from depthmark.benchmarks.speed.files import files, outputs

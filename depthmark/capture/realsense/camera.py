@@ -133,7 +133,7 @@ class RealSenseCamera(Source):
         device = self._find()
         options = self._choices(device)
         first_choice %= len(options)
-        causes: dict[str, str] = {}  # why each stream could not be opened
+        causes: dict[str, str] = {}  # This holds why each stream could not be opened.
         for streams in options[:first_choice]:
             causes |= dict.fromkeys(streams, "no frames arrived while it was open")
         for streams in options[first_choice:] + options[:first_choice]:

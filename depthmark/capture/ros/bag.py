@@ -140,7 +140,7 @@ def unmerged_log(path: Path) -> Path | None:
 
 @contextmanager
 def _reporting_damage(remedy: str = "") -> Iterator[None]:
-    """On damaged bytes, `rosbags` and its decompressors raise errors of almost any type."""
+    """Catch every error, since `rosbags` raises almost any type on damaged bytes."""
     try:
         yield
     except PermissionError:

@@ -11,15 +11,15 @@ from depthmark.geometry import pinhole, rigid_transform, rotation_from_quaternio
 
 _OPENCV_MODELS = ("plumb_bob", "rational_polynomial", "")
 _TRANSFORM_TYPES = (TRANSFORMS, "tf/msg/tfMessage")
-_MAX_TRANSFORM_MESSAGES = 500  # older drivers repeat their fixed transforms on /tf
+_MAX_TRANSFORM_MESSAGES = 500  # Older drivers repeat their fixed transforms on /tf.
 
 
 class Lens(NamedTuple):
     """What a `CameraInfo` says about one image. Two equal lenses compare as equal."""
 
-    focal_and_centre_px: tuple[float, float, float, float]  # fx, fy, cx, cy
+    focal_and_centre_px: tuple[float, float, float, float]  # These are fx, fy, cx and cy.
     distortion: tuple[float, ...] | None
-    baseline_mm: float  # not zero for the second camera of a rectified stereo pair
+    baseline_mm: float  # It is not zero for the second camera of a rectified stereo pair.
 
     @property
     def K(self) -> np.ndarray:

@@ -28,8 +28,9 @@ _COLOR_ENCODINGS: dict[str, tuple[int, int | None]] = {
     "bayer_gbrg8": (1, cv2.COLOR_BayerGBRG2RGB),
     "bayer_grbg8": (1, cv2.COLOR_BayerGRBG2RGB),
 }
-_DEPTH_HEADER = struct.Struct("<iff")  # of compressedDepth: a format, and the constants A and B
-_RVL_HEADER = struct.Struct("<II")  # the width and the height
+# compressedDepth starts with a format and the constants A and B.
+_DEPTH_HEADER = struct.Struct("<iff")
+_RVL_HEADER = struct.Struct("<II")  # RVL starts with the width and the height.
 _DAMAGE = (
     OSError, ValueError, SyntaxError, EOFError, IndexError, struct.error, cv2.error,
     Image.DecompressionBombError,
@@ -69,7 +70,7 @@ def _decode_raw(message: Any) -> np.ndarray:
     if encoding not in GREY_ENCODINGS and encoding not in _COLOR_ENCODINGS:
         raise DepthmarkError(f"the encoding {encoding!r:.40} is not supported")
     _check_size(width, height, MAX_COLOR_SIDE_PX)
-    rows = message.data.reshape(height, message.step)  # a row may end in padding
+    rows = message.data.reshape(height, message.step)  # A row may end in padding.
     if encoding in GREY_ENCODINGS:
         dtype = np.dtype(GREY_ENCODINGS[encoding])
         stored = dtype.newbyteorder(">" if message.is_bigendian else "<")
@@ -95,7 +96,7 @@ def _decode_compressed_depth(message: Any) -> np.ndarray:
     values = _decode_rvl(data) if message.format.rstrip().endswith("rvl") else _decode_file(data)
     if encoding_of(message) != "32FC1":
         return values
-    with np.errstate(all="ignore"):  # metres are stored as quantised inverse depth
+    with np.errstate(all="ignore"):  # Metres are stored as quantised inverse depth.
         return np.where(values > 0, a / (values.astype(np.float32) - b), 0).astype(np.float32)
 
 
@@ -128,18 +129,19 @@ def _decode_rvl(data: np.ndarray) -> np.ndarray:
     steps = numbers[is_step]
     depth = np.zeros(filled, np.uint16)
     has_reading = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-    depth[has_reading] = np.cumsum((steps >> 1) ^ -(steps & 1))  # the sign is in the lowest bit
+    depth[has_reading] = np.cumsum((steps >> 1) ^ -(steps & 1))  # The lowest bit is the sign.
     return depth.reshape(height, width)
 
 
 def _rvl_numbers(data: np.ndarray) -> np.ndarray:
     """Join nibbles into numbers. Each gives three bits, lowest first, and says if more follow."""
-    octets = data[: len(data) // 4 * 4].reshape(-1, 4)[:, ::-1].ravel()  # words are little-endian
+    # The 32-bit words are little-endian.
+    octets = data[: len(data) // 4 * 4].reshape(-1, 4)[:, ::-1].ravel()
     nibbles = np.stack([octets >> 4, octets & 15], axis=1).ravel()
     ends = np.flatnonzero(nibbles < 8)
     numbers = nibbles[ends].astype(np.int32)
     longer = np.arange(len(ends))
-    for back in range(1, 9):  # nine nibbles hold the number of pixels of the largest image
+    for back in range(1, 9):  # Nine nibbles can count the pixels of the largest image.
         longer = longer[nibbles[ends[longer] - back] >= 8]
         numbers[longer] = numbers[longer] << 3 | nibbles[ends[longer] - back] & 7
     return numbers

@@ -116,7 +116,7 @@ class _Player:
         self._lead_field, self._lead = next(iter(self._streams.items()))
         color = self._streams.get("color", self._lead)
         self._lead_to_color = tree.between(self._lead.frame_id, color.frame_id)
-        self._infos = {  # the latest of each that was not damaged
+        self._infos = {  # These are the latest that were not damaged.
             s.info_topic: bag.first_body(s.info_topic)
             for s in self._streams.values()
             if s.info_topic
@@ -153,15 +153,15 @@ class _Player:
                 continue
             is_fresh = abs(message.timestamp_ns - now_ns) <= _SAME_MOMENT_NS
             self._paired[stream.topic] += is_fresh
-            if field == "infrared" and not is_fresh:  # it has no time of its own to be judged by
+            # A frame has no time for its infrared, so the tracker could not tell that it is stale.
+            if field == "infrared" and not is_fresh:
                 continue
             try:
                 fields[field] = decode_image(message.body)
             except DepthmarkError:
                 self._damaged[stream.topic] += message is not self._last_damaged.get(field)
-                self._last_damaged[field] = (
-                    message  # A slower stream's image serves several frames.
-                )
+                # A slower stream's image serves several frames, but is counted once.
+                self._last_damaged[field] = message
         if self._lead_field not in fields:
             return None
 
@@ -207,7 +207,8 @@ class _Player:
                 f"{link if lens else 'CameraInfo'}: to play depth alone, pass --topic "
                 f"{self._lead.topic}"
             )
-        if is_same_frame:  # both images of a rectified stereo pair may name the first one's frame
+        # Both images of a rectified stereo pair may name the first camera's frame.
+        if is_same_frame:
             transform = rigid_transform(np.eye(3), np.array([lens.baseline_mm, 0, 0]))
         return {"color_K": lens.K, "color_distortion": lens.distortion, "depth_to_color": transform}
 

@@ -28,7 +28,7 @@ class Stream(NamedTuple):
     """An image topic, as its first message describes it."""
 
     topic: str
-    kind: str  # "depth", "color", "grey", or "other" for what cannot be played
+    kind: str  # It is "depth", "color", "grey", or "other" for what cannot be played.
     shape: tuple[int, ...]
     frame_id: str
     info_topic: str | None
@@ -122,7 +122,7 @@ def _kind(topic: str, encoding: str, pixels: np.ndarray) -> str:
         return "other"
     if pixels.ndim == 3 or pixels.dtype == np.uint8:
         if "depth" in name and not (_INFRARED_WORDS.search(name) or re.search("rgb|color", name)):
-            return "other"  # a picture of depth, made for people to look at
+            return "other"  # It is a picture of depth, made for people to look at.
         return "color" if pixels.ndim == 3 else "grey"
     if _INFRARED_WORDS.search(name) or (encoding == "mono16" and "depth" not in topic.lower()):
         return "grey" if pixels.dtype == np.uint16 else "other"
@@ -155,7 +155,7 @@ def _shares_pixels(bag: Bag, tree: TransformTree, grey: Stream, depth: Stream) -
 
 def _first_lens(bag: Bag, stream: Stream) -> Lens | None:
     info = bag.first_body(stream.info_topic) if stream.info_topic else None
-    with suppress(DepthmarkError):  # the reader reports it, if this stream is played
+    with suppress(DepthmarkError):  # The reader reports the damage, if this stream is played.
         return read_lens(info, stream.shape, stream.is_rectified)
     return None
 

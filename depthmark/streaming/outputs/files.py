@@ -13,7 +13,7 @@ from depthmark.streaming.outputs.jsonl_file import JsonLinesFile
 from depthmark.streaming.outputs.npz_file import NpzFile
 from depthmark.utils.files import create_file, replacing
 
-FORMAT = 1  # the version of the files' layout, which a new column or array does not change
+FORMAT = 1  # This is the version of the files' layout. A new column or array does not change it.
 ABOUT_SUFFIX = ".about.json"
 
 
@@ -25,7 +25,7 @@ def _open_csv(path: Path, about: RunMetadata) -> FileOutput:
         file.close()
         if _is_stored(path):
             with suppress(OSError):
-                path.unlink()  # it is empty
+                path.unlink()  # Nothing was written to it.
         raise
 
 
@@ -54,7 +54,7 @@ def open_file(path: Path, about: RunMetadata) -> FileOutput:
     described = orjson.dumps({"version": FORMAT, **about._asdict()}, option=orjson.OPT_INDENT_2)
     with replacing(Path(f"{path}{ABOUT_SUFFIX}")) as file:
         file.write(described)
-        file.flush()  # a full disk shows now, before an earlier output is emptied
+        file.flush()  # A full disk shows now, before an earlier output is emptied.
         return open_format(path, about)
 
 

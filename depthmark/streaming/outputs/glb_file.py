@@ -20,7 +20,7 @@ from depthmark.utils.files import check_rewritable, replacing
 
 log = logging.getLogger(__name__)
 
-_AXES = np.array([1, -1, -1], np.float32)  # glTF has y up and z towards the viewer
+_AXES = np.array([1, -1, -1], np.float32)  # In glTF, y is up and z is towards the viewer.
 _TO_METRES = _AXES / 1000
 _SAVE_EVERY_S = 1.0
 _SAVING_FRACTION = 0.05  # A long take is saved less often, so that saving takes no more time.
@@ -45,12 +45,12 @@ class GlbFile:
         self._path, self._face, self._shapes = path, OneFace(), tuple(rig(None)[1])
         self._source: str | None = None
         self._run_id, self._has_warned = "", False
-        self._keys = array("f")  # for each: the time, position, rotation and weights
+        self._keys = array("f")  # Each key frame has a time, position, rotation and weights.
         self._last_s, self._shift_s = -1.0, 0.0
         self._frames_by_id: Counter[int] = Counter()
         self._coefficients_by_id: dict[int, np.ndarray] = {}
         self._taken = self.saved = 0
-        self._save()  # with the average head, so that a full disk shows at once
+        self._save()  # Saving the average head now shows a full disk at once.
 
     def write(self, result: Result) -> None:
         """Add a result's key frame, or raise `OSError` if saving fails."""
@@ -59,7 +59,7 @@ class GlbFile:
         if (len(result.faces) > 1 or not is_first_source) and not self._has_warned:
             log.warning("%s shows only one face at a time, from %r", self._path, self._source)
             self._has_warned = True
-        if result.run_id != self._run_id:  # the ids of a restarted engine count anew
+        if result.run_id != self._run_id:  # A new run counts its ids from the start.
             self._run_id, self._face = result.run_id, OneFace()
         if is_first_source and (face := self._face.pick(result)):
             self._add(face, result.time_s)
@@ -68,7 +68,7 @@ class GlbFile:
             self._save()
 
     def _add(self, face: Face, time_s: float) -> None:
-        if time_s + self._shift_s <= self._last_s:  # a new run follows the last
+        if time_s + self._shift_s <= self._last_s:  # A new run is placed after the last.
             self._shift_s = self._last_s + DEFAULT_PERIOD_NS / 1e9 - time_s
         self._last_s, pose = max(time_s + self._shift_s, 0.0), face.pose
         self._keys.extend([self._last_s, *pose.position_mm])
@@ -108,7 +108,7 @@ def _head(builder: GlbBuilder, coefficients: np.ndarray | None) -> dict[str, Any
     attributes = {
         "POSITION": rest_m,
         "NORMAL": _vertex_normals(rest_m),
-        "COLOR_0": (MESH_COLORS / 255) ** 2.2,  # glTF's colours are linear
+        "COLOR_0": (MESH_COLORS / 255) ** 2.2,  # Colours in glTF are linear.
     }
     primitive = {
         "attributes": {name: builder.add(each, VERTEX_DATA) for name, each in attributes.items()},
@@ -134,19 +134,21 @@ def _vertex_normals(vertices: np.ndarray) -> np.ndarray:
     a, b, c = vertices.astype(float)[MESH_TRIANGLES.T]
     normals = np.zeros(vertices.shape)
     np.add.at(normals, MESH_TRIANGLES, np.cross(b - a, c - a)[:, None])
-    normals[~normals.any(axis=1), 2] = 1  # glTF demands one even for a vertex in no triangle
+    # glTF needs a normal even for a vertex that is in no triangle.
+    normals[~normals.any(axis=1), 2] = 1
     return normals / np.linalg.norm(normals, axis=1, keepdims=True)
 
 
 def _animation(builder: GlbBuilder, keys: np.ndarray, node: dict[str, Any]) -> dict[str, Any]:
     """Return the animation for the key frames, and put `node` in the first of their poses."""
-    times_s, first = np.unique(keys[:, 0], return_index=True)  # float32 may round two together
+    times_s, first = np.unique(keys[:, 0], return_index=True)  # Two times may round to one float32.
     positions_mm, rotations, weights = np.split(keys[first, 1:], [3, 7], axis=1)
     rotations[:, :3] *= _AXES
     # A quaternion and its negative are the same rotation, but not when they are interpolated.
     is_flipped = np.cumsum(np.sum(rotations[1:] * rotations[:-1], axis=1) < 0) % 2 == 1
     rotations[1:][is_flipped] *= -1
-    for curve in weights.T:  # glTF has no gaps, so a hidden shape moves between its known weights
+    # glTF has no missing values, so a hidden shape moves between its known weights.
+    for curve in weights.T:
         is_seen = ~np.isnan(curve)
         curve[:] = np.interp(times_s, times_s[is_seen], curve[is_seen]) if is_seen.any() else 0
     curves = {

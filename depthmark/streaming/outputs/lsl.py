@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 _LIVE_WITHIN_S = 5.0
 _DRAIN_S = 0.5
-_LEFT_OUT = ("points_px", "points_head_mm", "sigma_mm", "visible")  # they would triple a sample
+# These fields would triple the size of a sample.
+_LEFT_OUT = ("points_px", "points_head_mm", "sigma_mm", "visible")
 
 
 def channel_labels(table: Table) -> list[str]:
@@ -77,5 +78,5 @@ class LslSender:
     def close(self) -> None:
         """Give the last samples time to leave, and end the stream."""
         if self._outlet.have_consumers():
-            time.sleep(_DRAIN_S)  # an outlet drops what it has not sent
+            time.sleep(_DRAIN_S)  # A closed outlet drops what it has not sent yet.
         del self._outlet

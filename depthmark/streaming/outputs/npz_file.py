@@ -47,11 +47,13 @@ class NpzFile:
         check_rewritable(path)
         self.saved = 0
         self._path, self._table = path.resolve(), Table(names)
-        self._current = self._path  # the newest copy, which is hidden until it can be renamed
+        # This is the newest copy, which is hidden until it can be renamed.
+        self._current = self._path
         self._labels = {"point_names": names}
         self._labels |= {f.keys_array: f.items for f in FIELDS if f.keys_array and f.items}
         self._columns = {name: self._table.row[name] for name in self._table.row.names or ()}
-        self._starts = dict.fromkeys(self._columns, 0)  # where each column's rows are in the file
+        # Each column's rows start at this offset in the file.
+        self._starts = dict.fromkeys(self._columns, 0)
         self._saved_rows = self._room = 0
         self._waiting: list[np.ndarray] = []
         self._lock = threading.Lock()
@@ -64,7 +66,7 @@ class NpzFile:
             raise self._failure
         with self._lock:
             self._waiting.append(self._table.rows(result))
-            if len(self._waiting) == 1:  # a timer saves it, since no other result may follow
+            if len(self._waiting) == 1:  # A timer saves it, since no other result may follow.
                 threading.Timer(_SAVE_AFTER_S, self._save).start()
 
     def _save(self) -> None:

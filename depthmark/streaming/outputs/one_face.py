@@ -4,7 +4,7 @@ import time
 
 from depthmark.face import Face, Result
 
-_GONE_AFTER_S = 2.5  # longer than the tracker keeps an id for a face that is hidden
+_GONE_AFTER_S = 2.5  # This is longer than the tracker keeps the id of a hidden face.
 
 
 class OneFace:

@@ -7,7 +7,7 @@ from depthmark.face import Result
 from depthmark.streaming.outputs.one_face import OneFace
 
 AXES = ("x", "y", "z", "yaw", "pitch", "roll")
-_TO_OPENTRACK = (1, -1, 1, 1, -1, 1)  # its y and pitch grow upwards, and ours downwards
+_TO_OPENTRACK = (1, -1, 1, 1, -1, 1)  # Its y and pitch grow upwards, and ours downwards.
 
 
 class OpentrackSender:

@@ -40,7 +40,7 @@ class _Request:
         sender = self.stack.enter_context(socket.socket(family, socket.SOCK_DGRAM))
 
         def send(packet: bytes) -> None:
-            with suppress(OSError):  # a network that is down for a moment must not end a recording
+            with suppress(OSError):  # A network that is down for a moment must not end a recording.
                 sender.sendto(packet, address)
 
         return send

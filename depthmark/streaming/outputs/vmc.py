@@ -18,8 +18,8 @@ from depthmark.streaming.outputs.one_face import OneFace
 # A bone's message must give its position too, and some receivers move the bone there. A guess would
 # pull the eyes out of their sockets, so without the avatar's own bones only the head is sent.
 _TYPICAL_BONES_M = {"Head": (0.0, 0.07, 0.0)}
-_MESSAGES_IN_BUNDLE = 20  # so that a bundle fits in an Ethernet frame
-_BUNDLE_START = b"#bundle\0" + (1).to_bytes(8, "big")  # the time tag 1 means "at once"
+_MESSAGES_IN_BUNDLE = 20  # A bundle then fits in an Ethernet frame.
+_BUNDLE_START = b"#bundle\0" + (1).to_bytes(8, "big")  # The time tag 1 means "at once".
 # Every avatar has VRM 0's shapes. Each is the mean of those ARKit weights that are in sight.
 _VRM_SHAPES = {
     "A": ("jawOpen",),
@@ -85,7 +85,7 @@ class VmcSender:
             if bone in self._bones_m:
                 yield _message("Bone/Pos", (bone,), *self._bones_m[bone], *rotation)
         if face.gaze is not None and (target := -face.gaze @ pose.matrix[:3, :3])[2] > 0:
-            yield _message("Set/Eye", (1,), *target)  # a point a metre from the head
+            yield _message("Set/Eye", (1,), *target)  # The target is a metre from the head.
 
     def close(self) -> None:
         """Do nothing, since the socket belongs to the caller."""
@@ -95,6 +95,7 @@ def _shapes(face: Face) -> Iterator[bytes]:
     for shape, names in _VRM_SHAPES.items():
         if weights := [face.blendshapes[name] for name in names if name in face.blendshapes]:
             yield _message("Blend/Val", (shape,), fmean(weights))
-    for name, weight in face.blendshapes.items():  # as avatars with "perfect sync" spell them
+    # Avatars with "perfect sync" spell the names with a capital.
+    for name, weight in face.blendshapes.items():
         yield _message("Blend/Val", (name[:1].upper() + name[1:],), weight)
     yield _message("Blend/Apply", ())

@@ -30,7 +30,7 @@ _SEED = 20270105
 
 
 def placement_gap_mm(surface: Surface, rng: Generator, weights: Path | None) -> float:
-    """How far the points move, on average, with a random rotation, translation and unit."""
+    """Return how far the points move on average, under a random rotation, shift and unit."""
     turn, scale = rotation_from_angles(*rng.uniform(-180, 180, 3)), 10 ** rng.uniform(-3, 3)
     shift = rng.normal(0, 10, 3) * np.ptp(surface.vertices) * scale
     moved = surface._replace(vertices=surface.vertices @ turn.T * scale + shift)
@@ -40,6 +40,7 @@ def placement_gap_mm(surface: Surface, rng: Generator, weights: Path | None) -> 
 
 
 def scans(folder: Path, weights: Path | None) -> dict[str, Any]:
+    """Return the error on each labelled scan, and how much it depends on the scan's placement."""
     figures: dict[str, Any] = {}
     rng = np.random.default_rng(_SEED)
     for name, (unit_mm, rows, points) in _LABELLED.items():
@@ -58,7 +59,7 @@ def scans(folder: Path, weights: Path | None) -> dict[str, Any]:
 
 
 def meshes(head_model: Path, weights: Path | None) -> dict[str, Any]:
-    """Unseen heads with random expressions. The last is also timed from a file, at two sizes."""
+    """Return the error on unseen rendered heads, and the time for a file of each of two sizes."""
     model, rng, errors_mm = load_head_model(head_model), np.random.default_rng(_SEED), []
     for _ in range(_HEADS):
         shift = rng.normal(size=len(model.identity)) @ model.identity

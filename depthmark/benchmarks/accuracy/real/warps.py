@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-_LID_SKIN_MM = 7.0  # the band above the lashes that stretches as a lid is lowered
+_LID_SKIN_MM = 7.0  # This band of skin above the lashes stretches as a lid is lowered.
 
 
 class Slide(NamedTuple):

@@ -65,7 +65,7 @@ def renders(
                 square_pinhole(sensor.focal_px, side_px / 2, side_px / 2), side_px, side_px
             )
             distance_mm = scene.log_uniform(rng, *_RANGE_MM)
-            reach = max(0.5 - 110 / distance_mm, 0)  # keeps the face inside the frame
+            reach = max(0.5 - 110 / distance_mm, 0)  # This keeps the face inside the frame.
             centre_mm = scene.random_position(rng, distance_mm, (reach, reach))
             placement = scene.random_placement(rng, centre_mm, scene.random_size(rng))
             if for_response:

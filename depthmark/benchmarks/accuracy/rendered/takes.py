@@ -109,7 +109,8 @@ def steady_pose(subject: SyntheticSubject) -> Figures:
 
 
 def _hand(canvas: Canvas, truth: GroundTruth) -> None:
-    place_mm = truth.points_mm[54] + truth.rotation @ (15, 45, -70)  # the curled fingers just touch
+    # The curled fingers just touch the face.
+    place_mm = truth.points_mm[54] + truth.rotation @ (15, 45, -70)
     props.hand(canvas, np.random.default_rng(0), rigid_transform(truth.rotation, place_mm))
 
 
