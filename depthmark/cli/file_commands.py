@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -18,8 +18,7 @@ def track(
     out: o.Out = None,
     out_dir: Annotated[Path | None, Option(help="Write a file here for each input.")] = None,
     format_: Annotated[
-        Literal["jsonl", "csv", "npz", "glb"] | None,
-        Option("--format", help="The format for --out-dir: jsonl by default."),
+        str | None, Option("--format", help="For --out-dir: csv, npz, glb, or by default jsonl.")
     ] = None,
     send: o.Send = None,
     overlay: o.Overlay = None,

@@ -17,7 +17,7 @@ from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
 from depthmark.runtime.writers import check_outputs, open_outputs, run_metadata
-from depthmark.streaming.outputs.files import ABOUT_SUFFIX
+from depthmark.streaming.outputs.files import ABOUT_SUFFIX, FORMATS
 from depthmark.utils.prefetch import prefetch
 from depthmark.utils.text import printable
 
@@ -199,6 +199,9 @@ def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> 
     from depthmark.jobs import RECORDS, JobSpec
     from depthmark.models.weight_files import route_folders, weights_hash
 
+    if suffix not in FORMATS:
+        names = ", ".join(known[1:] for known in FORMATS)
+        raise DepthmarkError(f"--format should be one of {names}, not {suffix[1:]!r}")
     recipe = settings.model_dump_json() + weights_hash(route_folders(settings.weights))
     if isinstance(settings.intrinsics, Path):
         recipe += repr(settings.intrinsics.read_bytes())

@@ -125,7 +125,7 @@ def test_images_are_paired_by_their_headers_however_late_they_were_recorded(tmp_
 
 def test_colour_on_another_clock_is_not_dropped_in_silence(tmp_path):
     driver = Driver(tmp_path / "a.db3")
-    messages = camera(driver, "/depth/image", DEPTH, stamp_ns=START_NS)
+    messages = list(camera(driver, "/depth/image", DEPTH, stamp_ns=START_NS))
     messages += camera(driver, "/rgb/image", COLOR, stamp_ns=START_NS + 3600 * 10**9)
     path = driver.save(messages)
     with pytest.raises(DepthmarkError, match=r"/rgb/image could not be used.*frames read: 1"):

@@ -130,6 +130,11 @@ def test_a_folder_s_other_inputs_are_counted_as_unread(tmp_path):
     assert len(np.load(folder / "out.npz")["frame_index"]) == 7
 
 
+def test_a_batch_refuses_an_unknown_format(tmp_path):
+    with pytest.raises(DepthmarkError, match="one of jsonl, csv, npz, glb, not 'xls'"):
+        track_batch(Settings(), tmp_path, ".xls", False)
+
+
 def test_a_batch_takes_the_demo(tmp_path):
     done = run(
         "track", "demo", save_clip(tmp_path / "a.npz"), "--out-dir", tmp_path, "--workers", 1

@@ -168,7 +168,7 @@ class _Player:
         lens = self._lens(self._lead, fields[self._lead_field].shape)
         if lens:
             fields |= {"K": lens.K, "depth_distortion": lens.distortion}
-        if "depth" in fields:  # REP 118 says that integers are millimetres, and floats are metres
+        if "depth" in fields:  # REP 118 says that integers are millimetres, and floats are metres.
             fields["depth_scale"] = 1.0 if fields["depth"].dtype == np.float32 else 0.001
         if "color" in fields and self._lead_field != "color":
             fields["color_timestamp_ns"] = group[self._streams["color"].topic].timestamp_ns
