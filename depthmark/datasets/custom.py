@@ -1,7 +1,5 @@
 """Reads the user's own labels from a labels.csv. FRGC comes without labels, so it uses this too."""
 
-import csv
-import io
 import math
 import re
 import unicodedata
@@ -14,6 +12,7 @@ from depthmark.datasets.photos import photo_sample, photo_set
 from depthmark.datasets.scans import scan_set
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.names import POINT_NAMES
+from depthmark.utils.spreadsheet import NumberParser, read_table
 
 _MAX_BYTES = 2**28
 _NEEDED, _GROUPS = ("file", "point", "x", "y"), ("pose", "expression", "occlusion")
@@ -36,9 +35,10 @@ def own(folder: Path, any_scheme: bool = False) -> Dataset:
     labels: dict[str, dict[str, np.ndarray]] = {}
     people: dict[str, str] = {}
     groups: dict[str, dict[str, str]] = {}
-    with error_context(path, UnicodeError, csv.Error, description="save it as CSV in UTF-8"):
-        header, rows = _read_rows(path)
-        axes = "xyz" if "z" in header else "xy"
+    rows = read_table(path, _NEEDED, ("z", "person", *_GROUPS), _MAX_BYTES)
+    axes = "xyz" if rows and "z" in rows[0][1] else "xy"
+    number = NumberParser(row[axis] for _, row in rows for axis in axes)
+    with error_context(path):
         for line, row in rows:
             with error_context(f"line {line}"):
                 name, point = row["file"].replace("\\", "/"), _point(row["point"], any_scheme)
@@ -51,7 +51,7 @@ def own(folder: Path, any_scheme: bool = False) -> Dataset:
                     raise DepthmarkError(f"{name} has point {row['point']} twice")
                 is_placed = any(row[axis].lower() not in _MISSING for axis in axes)
                 if is_placed:
-                    labels[name][point] = np.array([_number(row[axis]) for axis in axes])
+                    labels[name][point] = np.array([number(row[axis]) for axis in axes])
                 groups.setdefault(name, {}).update({g: row[g] for g in _GROUPS if row.get(g)})
         if not any(labels.values()):
             raise DepthmarkError("it has no labels")
@@ -91,35 +91,3 @@ def _by_its_box(sample: Sample) -> Sample:
     if not (diagonal_px := math.hypot(*np.ptp(list(sample.native_labels.values()), axis=0))):
         raise DepthmarkError(f"{sample.path}: a photo needs at least two points")
     return sample._replace(unit=diagonal_px / 100)
-
-
-def _read_rows(path: Path) -> tuple[list[str], list[tuple[int, dict[str, str]]]]:
-    if path.stat().st_size > _MAX_BYTES:
-        raise DepthmarkError(f"it may have at most {_MAX_BYTES} bytes")
-    text = path.read_text(encoding="utf-8-sig").lstrip()
-    # Spreadsheets that write a decimal comma put semicolons between the cells.
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    header = [name.strip().lower() for name in next(reader, [])]
-    if any(header.count(name) != 1 for name in _NEEDED) or header.count("z") > 1:
-        raise DepthmarkError(
-            f"its first line must name the columns {', '.join(_NEEDED)}, each once"
-        )
-    rows = []
-    for cells in ([cell.strip() for cell in row] for row in reader):
-        if any(cells[len(header) :]) or (any(cells) and len(cells) < len(header)):
-            raise DepthmarkError(
-                f"line {reader.line_num}: it has {len(cells)} cells, not {len(header)}"
-            )
-        if any(cells):
-            rows.append((reader.line_num, dict(zip(header, cells, strict=False))))
-    return header, rows
-
-
-def _number(text: str) -> float:
-    with error_context(repr(text), ValueError, description="not a number"):
-        if not math.isfinite(
-            number := float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-        ):
-            raise DepthmarkError("not a finite number")
-        return number

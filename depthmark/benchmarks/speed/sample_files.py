@@ -30,6 +30,11 @@ def save_npy(frames: list[Frame], path: Path) -> None:
     np.save(path, np.stack([_depth(frame) for frame in frames]))
 
 
+def save_tiff_stack(frames: list[Frame], path: Path) -> None:
+    """Save the depth as the pages of one TIFF."""
+    cv2.imwritemulti(str(path), [_depth(frame) for frame in frames])
+
+
 def save_recording(frames: list[Frame], folder: Path) -> None:
     """Save the frames as `depthmark record` does."""
     counters: Any = SimpleNamespace(saved=0, unrecorded=0)
@@ -77,6 +82,15 @@ def save_video(frames: list[Frame], path: Path) -> None:
         stream = _add_track(file, "libx264", "yuv420p", images[0], {"preset": "veryfast"})
         for number, image in enumerate(images):
             _add_image(file, stream, image, "rgb24", number)
+        file.mux(stream.encode())
+
+
+def save_depth_video(frames: list[Frame], path: Path) -> None:
+    """Save the depth as a lossless 16-bit video."""
+    with av.open(str(path), "w") as file:
+        stream = _add_track(file, "ffv1", "gray16le", _depth(frames[0]), {})
+        for number, frame in enumerate(frames):
+            _add_image(file, stream, _depth(frame), "gray16le", number)
         file.mux(stream.encode())
 
 
@@ -154,6 +168,8 @@ SAMPLE_FILES = {
     "depth-pgms": SampleFile(partial(save_depth_images, ".pgm")),
     "depth-npys": SampleFile(partial(save_depth_images, ".npy")),
     "stack.npy": SampleFile(save_npy, has_color=False),
+    "stack.tif": SampleFile(save_tiff_stack, has_color=False),
+    "depth.mkv": SampleFile(save_depth_video, has_color=False),
     "snapshots": SampleFile(save_snapshots, has_color=False),
     "azure-kinect.mkv": SampleFile(save_azure_kinect),
     "ros1.bag": SampleFile(save_ros_bag),
