@@ -25,7 +25,7 @@ def fit_mesh(views: list[MeasuredView], points: np.ndarray) -> np.ndarray:
         views: Views from many sides, with the frontal one in the middle of the list.
         points: The (68, 3) landmarks that all the views agree on.
     """
-    fit, front = HeadFit(None), views[len(views) // 2]
+    fit, front = HeadFit(None, keyframe_spacing=1), views[len(views) // 2]
     to_scan = np.linalg.inv(front.to_camera) @ front.face.pose
     for to_camera, depth, face in (front, *views, front, front):
         agreed = face._replace(points_mm=transformed(points, to_camera), pose=to_camera @ to_scan)

@@ -2,17 +2,21 @@
 
 import math
 from functools import cache
+from itertools import compress
 
 import numpy as np
 
 from depthmark.engine.core.types import Measurement
-from depthmark.mesh import IDENTITY_MODES, arkit_name, load_mesh_model
+from depthmark.engine.head_fit.options import FAST
+from depthmark.mesh import IDENTITY_MODES, WEIGHTS, arkit_name, load_mesh_model
 from depthmark.models.spec import EXPRESSIONS, MIRRORED_POINTS, NUM_LANDMARKS
 from depthmark.names import ACTION_UNITS, BLENDSHAPES, GAZE_SHAPES
 from depthmark.utils.compiled import compiled
 
 _SHAPES = (*EXPRESSIONS, *GAZE_SHAPES)
 _MAX_INTENSITY = 5.0
+_FIRST_WEIGHT, _FIRST_ACTION_UNIT = WEIGHTS.start, len(BLENDSHAPES)
+_OUTPUTS = len(BLENDSHAPES) + len(ACTION_UNITS)
 # The shapes whose mean is each action unit. AU25 is the gap between the model's lips.
 _ACTION_UNIT_SHAPES = {
     "AU01": "browInnerUp", "AU02": "browOuterUp", "AU04": "browDown", "AU05": "eyeWide",
@@ -40,9 +44,9 @@ _DEPTH_ONLY = (
     "mouthRoll", "mouthShrug",
 )  # fmt: skip
 # What a shape needs to have been measured, as bits.
-_DEPTH, _LIDS, _GAZE = 1, {"Right": 2, "Left": 4}, {"Right": 8, "Left": 16}
+_DEPTH, _RIGHT_LIDS, _RIGHT_GAZE = 1, 2, 8  # Each eye's bit is followed by the left one's.
 
-_BLINKS = (_SHAPES.index("eyeBlinkRight"), _SHAPES.index("eyeBlinkLeft"))
+_RIGHT_BLINK, _LEFT_BLINK = _SHAPES.index("eyeBlinkRight"), _SHAPES.index("eyeBlinkLeft")
 _UPPER_LIDS, _LOWER_LIDS = np.array([(37, 38), (43, 44)]), np.array([(40, 41), (46, 47)])
 _BLINK_MM, _MAX_BLINK_GAIN = 7.9, 1.8  # how far the model's blink closes the lids
 
@@ -53,9 +57,8 @@ def _supporting_points(shape: str) -> np.ndarray:
 
 
 def _needs(shape: str) -> int:
-    side = "Right" if "Right" in shape else "Left"
     if shape.startswith("eye"):
-        return _GAZE[side] if shape in GAZE_SHAPES else _LIDS[side]
+        return (_RIGHT_GAZE if shape in GAZE_SHAPES else _RIGHT_LIDS) << ("Left" in shape)
     return _DEPTH * shape.startswith(_DEPTH_ONLY)
 
 
@@ -87,34 +90,40 @@ def _tables() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return gains, members @ _SUPPORT, needs
 
 
-def name_weights(
-    weights: np.ndarray, rest_mm: np.ndarray, face: Measurement
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Return the blendshapes and the action units, without those that were not measured.
+@cache
+def _sparse_tables() -> tuple[np.ndarray, ...]:
+    """Return the tables as lists of their entries that are not 0, which are far less to read."""
+    gains, support, needs = _tables()
+    terms, points = (np.argwhere(each).astype(np.uint8, order="C") for each in (gains, support))
+    return terms, gains[gains != 0], points, needs.astype(np.uint8)
 
-    Args:
-        weights: The weight of each of the model's shapes.
-        rest_mm: The (3, M) resting face that they are measured from, with the landmarks first.
-        face: The measurement, which says what was in sight.
-    """
-    right, left = face.lids_measured
-    measured = (
-        _DEPTH * (not face.is_shaped_by_image) + _LIDS["Right"] * right + _LIDS["Left"] * left
-    )
-    if face.gaze_by_eye is not None:
-        right_x, left_x = face.gaze_by_eye[:, 0].tolist()
-        measured += _GAZE["Right"] * (not math.isnan(right_x)) + _GAZE["Left"] * (
-            not math.isnan(left_x)
+
+class WeightNamer:
+    """Names one face's weights. It keeps its working memory from frame to frame."""
+
+    def __init__(self) -> None:
+        self._values, self._votes = np.empty(_OUTPUTS, np.float32), np.empty(_OUTPUTS, np.int8)
+        self._arrays = (self._values, self._votes, *_sparse_tables())
+
+    def name(
+        self, coefficients: np.ndarray, rest_mm: np.ndarray, face: Measurement
+    ) -> tuple[dict[str, float], dict[str, float]]:
+        """Return the blendshapes and the action units, without those that were not measured.
+
+        Args:
+            coefficients: The mesh's, which hold the weight of each of the model's shapes.
+            rest_mm: The (3, M) resting face that they are measured from, with the landmarks first.
+            face: The measurement, which says what was in sight.
+        """
+        right, left = face.lids_measured
+        measured = _DEPTH * (not face.is_shaped_by_image) + _RIGHT_LIDS * (right + 2 * left)
+        _read_outputs(*self._arrays, coefficients, rest_mm, face.visible, face.eyes[1], measured)
+        values, is_measured = self._values.tolist(), self._votes.tolist()
+        units = zip(ACTION_UNITS, values[_FIRST_ACTION_UNIT:], strict=True)
+        return (
+            dict(compress(zip(BLENDSHAPES, values, strict=False), is_measured)),
+            dict(compress(units, is_measured[_FIRST_ACTION_UNIT:])),
         )
-    values = _values(weights, rest_mm, face.visible, measured, *_tables()).tolist()
-    return (
-        {name: value for name, value in zip(BLENDSHAPES, values, strict=False) if value >= 0},
-        {
-            name: value * _MAX_INTENSITY
-            for name, value in zip(ACTION_UNITS, values[len(BLENDSHAPES) :], strict=True)
-            if value >= 0
-        },
-    )
 
 
 def name_true_weights(weights: np.ndarray) -> dict[str, float]:
@@ -124,29 +133,38 @@ def name_true_weights(weights: np.ndarray) -> dict[str, float]:
     return dict(zip((*BLENDSHAPES, *ACTION_UNITS), values.tolist(), strict=True))
 
 
-@compiled(error_model="numpy", fastmath={"contract", "reassoc"})
-def _values(
-    weights: np.ndarray,
+@compiled(**FAST)
+def _read_outputs(
+    values: np.ndarray,
+    votes: np.ndarray,
+    terms: np.ndarray,
+    gains: np.ndarray,
+    points: np.ndarray,
+    needs: np.ndarray,
+    coefficients: np.ndarray,
     rest_mm: np.ndarray,
     visible: np.ndarray,
+    gaze_by_eye: np.ndarray,
     measured: int,
-    gains: np.ndarray,
-    support: np.ndarray,
-    needs: np.ndarray,
-) -> np.ndarray:
-    """Return each output from 0 to 1, or -1 for one that was not measured."""
-    values, weights = np.empty(len(gains), np.float32), weights.copy()
-    for eye in range(2):  # A narrow eye is shut after a shorter way, and must still reach 1.
-        opening_mm = 0.0
-        for n in range(2):
-            opening_mm += (rest_mm[1, _LOWER_LIDS[eye, n]] - rest_mm[1, _UPPER_LIDS[eye, n]]) / 2
-        weights[_BLINKS[eye]] *= max(_BLINK_MM / max(opening_mm, _BLINK_MM / _MAX_BLINK_GAIN), 1)
-    for n in range(len(gains)):
-        total, votes = np.float32(0), 0
-        for shape in range(len(weights)):
-            total += gains[n, shape] * weights[shape]
-        for point in range(NUM_LANDMARKS):
-            votes += support[n, point] * (2 * visible[point] - 1)
-        is_measured = votes > 0 and needs[n] & measured == needs[n]
-        values[n] = min(max(total, 0), 1) if is_measured else -1
-    return values
+) -> None:
+    """Write each output's value, and into `votes` whether it was measured."""
+    for n in range(len(values)):
+        values[n] = votes[n] = 0
+    for eye in range(2):
+        if not math.isnan(gaze_by_eye[eye, 0]):
+            measured |= _RIGHT_GAZE << eye
+    for n in range(len(terms)):
+        shape, gain = terms[n, 1], np.float64(gains[n])
+        # A narrow eye is shut after a shorter way, and must still reach 1.
+        if (shape == _RIGHT_BLINK) | (shape == _LEFT_BLINK):
+            eye, opening_mm = int(shape == _LEFT_BLINK), 0.0
+            for k in range(2):
+                opening_mm += rest_mm[1, _LOWER_LIDS[eye, k]] - rest_mm[1, _UPPER_LIDS[eye, k]]
+            gain *= max(_BLINK_MM / max(opening_mm / 2, _BLINK_MM / _MAX_BLINK_GAIN), 1.0)
+        values[terms[n, 0]] += gain * coefficients[_FIRST_WEIGHT + shape]
+    for n in range(len(points)):
+        votes[points[n, 0]] += 1 if visible[points[n, 1]] else -1
+    for n in range(len(needs)):
+        most = 1.0 if n < _FIRST_ACTION_UNIT else _MAX_INTENSITY
+        values[n] = min(max(values[n] * most, 0.0), most)
+        votes[n] = votes[n] > 0 and needs[n] & measured == needs[n]

@@ -10,10 +10,11 @@ from collections import Counter
 import numpy as np
 
 from depthmark.engine.core.types import DepthImage, Measurement
-from depthmark.engine.head_fit.expression import ExpressionFit, load_basis
+from depthmark.engine.head_fit.expression import ExpressionFit, average_places_mm, new_problem
 from depthmark.engine.head_fit.priors import priors_for
-from depthmark.engine.head_fit.solver import NUM_EXPRESSIONS, POSE_TERMS
-from depthmark.mesh import IDENTITY_MODES
+from depthmark.engine.head_fit.residuals import POSE_TERMS
+from depthmark.engine.head_fit.solver import NUM_EXPRESSIONS
+from depthmark.mesh import IDENTITY, IDENTITY_MODES
 from depthmark.models.spec import INNER
 
 FIRST_STEPS = 4
@@ -37,50 +38,65 @@ class IdentityFit(ExpressionFit):
 
     Args:
         face: The person's first measurement, which is fitted at once.
+        offsets_mm: The (68, 3) offsets from the model's landmarks to that measurement's.
         depth: That frame's depth, if it is to be used.
+        keyframe_spacing: After the first few frames, only one in so many may be a keyframe.
 
     Attributes:
-        identity: The weight of each identity mode, in standard deviations.
         rank: The first measurement's place in `RANKS`. Frames of another teach nothing.
     """
 
-    def __init__(self, face: Measurement, depth: DepthImage | None) -> None:
-        super().__init__(load_basis()[0], _FRONTAL, face.next_view.head_scale)
-        self.identity, self.rank = np.zeros(IDENTITY_MODES, np.float32), RANKS[face.modality]
+    def __init__(
+        self,
+        face: Measurement,
+        offsets_mm: np.ndarray,
+        depth: DepthImage | None,
+        keyframe_spacing: int,
+    ) -> None:
+        no_expression = np.zeros(NUM_EXPRESSIONS)
+        super().__init__(average_places_mm(), _FRONTAL, no_expression, face.next_view.head_scale)
+        self.rank, self._spacing, self._frames = RANKS[face.modality], keyframe_spacing, 1
         self._precision = _UNIT * (1 - _PRIOR_FRACTION)
         self._keyframes: Counter[tuple[_View, bool]] = Counter()
-        self._learn(face, depth, FIRST_STEPS, 0.0)
+        self._learn(face, offsets_mm, depth, FIRST_STEPS, 0.0)
 
-    def update(self, face: Measurement, depth: DepthImage | None, memory: float) -> None:
-        """Fit a later frame, and learn from it if its view has too few keyframes."""
-        view = _view_of(face)
-        if (
-            self._keyframes[view, True] < _KEYFRAMES_PER_VIEW
-            and self._keyframes[view, self._is_resting()] < _KEYFRAMES_PER_VIEW
-            and RANKS[face.modality] == self.rank
-        ):
-            self._learn(face, depth, 1, memory)
+    def update(
+        self, face: Measurement, offsets_mm: np.ndarray, depth: DepthImage | None, memory: float
+    ) -> None:
+        """Fit a later frame, and now and then learn from it if its view has too few keyframes."""
+        self._frames += 1
+        is_due = self._frames <= _KEYFRAMES_PER_VIEW or self._frames % self._spacing == 0
+        if is_due and RANKS[face.modality] == self.rank and self._lacks_keyframes(_view_of(face)):
+            self._learn(face, offsets_mm, depth, 1, memory)
         else:
-            self.step(face, depth, priors_for(face.modality), memory)
+            self.step(face, offsets_mm, depth, priors_for(face.modality), memory)
+
+    def _lacks_keyframes(self, view: _View) -> bool:
+        counts = self._keyframes[view, True], self._keyframes[view, self._is_resting()]
+        return max(counts) < _KEYFRAMES_PER_VIEW
 
     def _is_resting(self) -> bool:
-        return sum(self.weights[0, :NUM_EXPRESSIONS].tolist()) < _REST_WEIGHT
+        return sum(self.weights[:NUM_EXPRESSIONS].tolist()) < _REST_WEIGHT
 
     def _learn(
-        self, face: Measurement, depth: DepthImage | None, steps: int, memory: float
+        self,
+        face: Measurement,
+        offsets_mm: np.ndarray,
+        depth: DepthImage | None,
+        steps: int,
+        memory: float,
     ) -> None:
         """Fit the identity along with the expression, and keep what this frame tells of it."""
-        before = self.identity.copy()
-        prior = np.empty((IDENTITY_MODES, IDENTITY_MODES + 1), np.float32)
+        problem, identity = new_problem(with_identity=True), self.coefficients[IDENTITY]
+        prior, system, before = problem.identity_prior, problem.systems[0], identity.copy()
         prior[:, :-1] = self._precision + _PRIOR_FRACTION * _UNIT
+        self.spread_to_all_probes()
         for _ in range(steps):
-            prior[:, -1] = self._precision @ (before - self.identity)
-            prior[:, -1] -= _PRIOR_FRACTION * self.identity
-            system, change = self.step(face, depth, priors_for(face.modality), memory, prior)
-            self.identity += change[_MODES]
+            prior[:, -1] = self._precision @ (before - identity) - _PRIOR_FRACTION * identity
+            self.step(face, offsets_mm, depth, priors_for(face.modality), memory, problem)
         # The frame says nothing of the identity in the ways that the pose and the active shapes
         # can also move the face, so those are marginalised.
-        active = _MODES.stop + np.flatnonzero(self.weights[0, :NUM_EXPRESSIONS])
+        active = _MODES.stop + np.flatnonzero(self.weights[:NUM_EXPRESSIONS])
         others = np.concatenate([np.arange(POSE_TERMS), active])
         shared = system[others, _MODES]
         explained = shared.T @ np.linalg.solve(system[others][:, others], shared)

@@ -30,7 +30,35 @@ _FROM_NEUTRAL_FRACTION = 0.5
 # Each shape has an exponential prior, which keeps it at exactly 0 while the evidence is weak, and a
 # Gaussian prior about the landmarker's output. These are the first's rate and the second's
 # precision with depth, and then the same from an image alone.
-_SHAPE_PRIORS = dict.fromkeys(EXPRESSION_GROUPS, (8, 30, 6, 6)) | {"mouthClose": (30, 30, 30, 6)}
+_SHAPE_PRIORS = {
+    "browDown": (6, 15, 6, 6),
+    "browInnerUp": (7, 15, 6, 6),
+    "browOuterUp": (8, 15, 6, 6),
+    "cheekPuff": (14, 20, 6, 6),
+    "cheekSquint": (7, 40, 6, 6),
+    "eyeBlink": (11, 20, 6, 6),
+    "eyeSquint": (3, 30, 6, 6),
+    "eyeWide": (6, 20, 6, 6),
+    "jaw": (16, 20, 6, 6),
+    "mouth": (14, 40, 6, 6),
+    "mouthDimple": (7, 18, 6, 6),
+    "mouthFrown": (8, 18, 6, 6),
+    "mouthLowerDown": (3.5, 15, 6, 6),
+    "mouthPress": (3.5, 45, 6, 6),
+    "mouthSmile": (10, 40, 6, 6),
+    "mouthStretch": (14, 30, 6, 6),
+    "mouthUpperUp": (10, 20, 6, 6),
+    "noseSneer": (13, 30, 6, 6),
+    "jawForward": (14, 20, 6, 6),
+    "jawOpen": (8, 30, 6, 6),
+    "mouthClose": (60, 60, 30, 6),
+    "mouthFunnel": (11, 30, 6, 6),
+    "mouthPucker": (11, 20, 6, 6),
+    "mouthRollLower": (11, 50, 6, 6),
+    "mouthRollUpper": (14, 50, 6, 6),
+    "mouthShrugLower": (7, 45, 6, 6),
+    "mouthShrugUpper": (11, 30, 6, 6),
+}
 _RIDGE = 2.0
 
 _ALONG_RAY_MM, _SCALE_FRACTION = (0.5, 4.0), (0.002, 0.05)  # with depth, and from an image alone
@@ -44,7 +72,7 @@ class Priors(NamedTuple):
         point_noise: (3, 75): the three terms of each landmark's and each gap's deviation.
         shape_priors: (3, 45): each shape's rate, and its precisions about 0 and about the network.
         noise: The further deviation of a point along the camera's ray, a probe's least deviation,
-            its gain on the probes' scatter, and the deviations of the measured rotation and scale.
+            its gain on the probes' scatter, and the precisions of the measured rotation and scale.
     """
 
     point_noise: np.ndarray
@@ -75,8 +103,8 @@ def priors_for(modality: Modality, neutral: Modality | None = None) -> Priors:
         _ALONG_RAY_MM[lacks_depth],
         _PROBE_FLOOR_MM,
         _PROBE_SCATTER_GAIN,
-        _ROTATION_RADIANS,
-        _SCALE_FRACTION[is_image or neutral is not None],
+        _ROTATION_RADIANS**-2,
+        _SCALE_FRACTION[is_image or neutral is not None] ** -2,
     )
     shape_priors = np.array([rates, np.full(len(rates), _RIDGE), precisions], np.float32)
     return Priors(point_noise, shape_priors, np.array(noise, np.float32))

@@ -1,0 +1,12 @@
+"""How the fit is compiled."""
+
+from typing import Any
+
+# The fit allocates nothing. Without numba's reference counts, it compiles and runs much faster.
+FAST: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "arcp"},
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+PART = FAST | {"no_cpython_wrapper": True}  # for what only compiled code calls
