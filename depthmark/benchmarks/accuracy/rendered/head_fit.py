@@ -15,16 +15,21 @@ from depthmark.benchmarks.accuracy.rendered.subjects import MODES, SEED, Synthet
 from depthmark.engine.head_fit.blendshapes import name_true_weights
 from depthmark.errors import DepthmarkError
 from depthmark.face import Face
+from depthmark.frame import Frame
 from depthmark.geometry import rotation_from_angles
-from depthmark.names import ACTION_UNITS, BLENDSHAPES
+from depthmark.mesh import GAZE_RANGE_DEG
+from depthmark.names import ACTION_UNITS, BLENDSHAPES, GAZE_SHAPES
 from depthmark.synthetic.expressions import random_expression
 from depthmark.synthetic.person import Placement, load_people
-from depthmark.synthetic.sequences import RenderedFrame
+from depthmark.synthetic.sequences import RenderedFrame, photograph
 
-_PEOPLE, _REST_FRAMES, _EXPRESSIONS = 80, 3, 20
+_PEOPLE, _REST_FRAMES, _EXPRESSIONS, _GLANCES = 80, 3, 20, 4
+_MAX_GLANCE_DEG = (30, 20)  # to each side, and up or down
 _TURN_DEG = (18, 10, 7)  # the deviations of yaw, pitch and roll
 _MIN_CORRELATION = 0.7
 _MESH_PEOPLE, _MESH_EXPRESSIONS, _NEAR_TRIANGLES = 40, 2, 8
+
+_Shown = tuple[Frame, dict[str, float]]  # a frame, and the true weights that it is scored by
 
 
 def _subjects(head_model: Path, new_tracker: NewTracker, count: int) -> list[SyntheticSubject]:
@@ -44,14 +49,30 @@ def _random_placements(subject: SyntheticSubject, count: int) -> list[Placement]
     ]
 
 
+def _with_expression(shot: RenderedFrame) -> _Shown:
+    truth = name_true_weights(shot.truths[0].expression)
+    return shot.frame, {name: truth[name] for name in truth if name not in GAZE_SHAPES}
+
+
+def _with_glance(shot: RenderedFrame, rng: np.random.Generator) -> _Shown:
+    """Return the frame with its eyes turned at random, and the true weights of the gaze."""
+    left_deg, down_deg = rng.uniform(-1, 1, 2) * _MAX_GLANCE_DEG
+    left, down = np.radians([left_deg, down_deg])
+    gaze = np.array([np.sin(left) * np.cos(down), np.sin(down), -np.cos(left) * np.cos(down)])
+    angles_deg = [left_deg, -left_deg, -down_deg, down_deg]  # the right eye's in, out, up and down
+    weights = np.array(angles_deg)[[0, 1, 2, 3, 1, 0, 2, 3]].clip(0) / GAZE_RANGE_DEG
+    frame = replace(shot.frame, color=photograph(shot.canvas, shot.truths[0], gaze))
+    return frame, dict(zip(GAZE_SHAPES, weights, strict=True))
+
+
 def _measured(
-    subject: SyntheticSubject, shots: list[RenderedFrame], neutral: Path
-) -> Iterator[tuple[str, RenderedFrame, Face]]:
-    """Yield each expression as a still, after frames at rest, and measured from a neutral face."""
-    rest, tracker = [shot.frame for shot in shots[:_REST_FRAMES]], subject.new_tracker(mode="fused")
-    for shot in shots[_REST_FRAMES:]:
+    subject: SyntheticSubject, rest: list[Frame], shown: list[_Shown], neutral: Path
+) -> Iterator[tuple[str, dict[str, float], Face]]:
+    """Yield each face as a still, after frames at rest, and measured from a neutral face."""
+    tracker = subject.new_tracker(mode="fused")
+    for frame, truth in shown:
         tracker.reset()
-        yield from (("still", shot, face) for face in tracker.process(shot.frame).faces[:1])
+        yield from (("still", truth, face) for face in tracker.process(frame).faces[:1])
     tracker.reset()
     try:
         tracker.save_neutral(rest, neutral, overwrite=True)
@@ -59,26 +80,36 @@ def _measured(
         return
     with_neutral = subject.new_tracker(mode="fused", neutral=neutral)
     for setting, its_tracker in (("followed", tracker), ("with_neutral", with_neutral)):
-        for shot in shots[_REST_FRAMES:]:
+        for frame, truth in shown:
             # The head jumps from pose to pose as no real one can, so each is shown twice.
-            _, result = its_tracker.process_many([shot.frame] * 2)
-            yield from ((setting, shot, face) for face in result.faces[:1])
+            _, result = its_tracker.process_many([frame] * 2)
+            yield from ((setting, truth, face) for face in result.faces[:1])
 
 
 def blendshapes(head_model: Path, new_tracker: NewTracker, limit: int = _PEOPLE) -> dict[str, Any]:
-    """Return how each blendshape and action unit correlates with the truth, in fused mode."""
+    """Return how each blendshape and action unit correlates with the truth, in fused mode.
+
+    The shapes of the gaze are scored on frames of their own, in which the face is at rest.
+    """
     pairs: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
     found: dict[str, int] = defaultdict(int)
     with TemporaryDirectory() as scratch:
         for subject in _subjects(head_model, new_tracker, limit):
-            placements = _random_placements(subject, _EXPRESSIONS)
-            shots = subject.alone([subject.placed()] * _REST_FRAMES + placements)
-            for setting, shot, face in _measured(subject, shots, Path(scratch, "neutral.json")):
-                truth = name_true_weights(shot.truths[0].expression)
+            at_rest, rng = subject.placed(), np.random.default_rng([SEED, subject.number, 3])
+            placements = _random_placements(subject, _EXPRESSIONS + _GLANCES)
+            placements[_EXPRESSIONS:] = [
+                replace(each, expression=at_rest.expression) for each in placements[_EXPRESSIONS:]
+            ]
+            shots = subject.alone([at_rest] * _REST_FRAMES + placements)
+            rest = [shot.frame for shot in shots[:_REST_FRAMES]]
+            shown = [_with_expression(shot) for shot in shots[_REST_FRAMES:-_GLANCES]]
+            shown += [_with_glance(shot, rng) for shot in shots[-_GLANCES:]]
+            for setting, truth, face in _measured(subject, rest, shown, Path(scratch, "rest.json")):
                 found[setting] += 1
                 for name, value in (face.blendshapes | face.action_units).items():
-                    pairs[setting][name].append((value, truth[name]))
-    return {"frames": limit * _EXPRESSIONS} | {
+                    if name in truth:
+                        pairs[setting][name].append((value, truth[name]))
+    return {"frames": limit * (_EXPRESSIONS + _GLANCES)} | {
         setting: {"found": found[setting]} | _correlations(pairs[setting]) for setting in pairs
     }
 
