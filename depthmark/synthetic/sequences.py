@@ -8,9 +8,9 @@ import numpy as np
 
 from depthmark.frame import Frame
 from depthmark.geometry import project
-from depthmark.models.spec import COMPONENTS, EXPRESSIONS, NUM_LANDMARKS
+from depthmark.models.spec import COMPONENTS, EXPRESSIONS, EYE_POINTS, NUM_LANDMARKS
 from depthmark.synthetic.canvas import Canvas, Material
-from depthmark.synthetic.face_paint import MakeUp, paint_face
+from depthmark.synthetic.face_paint import IRIS_REACH_MM, MakeUp, paint_face
 from depthmark.synthetic.person import GroundTruth, PersonRenderer, Placement
 from depthmark.synthetic.sensor_noise import Sensor, simulate_depth
 
@@ -21,6 +21,7 @@ _FINER = 3
 # The head model's points lie above the brows' hair, and below the eyes' opening.
 _PAINTED_AT_MM = np.zeros((NUM_LANDMARKS, 3))
 _PAINTED_AT_MM[COMPONENTS["eyebrows"], 1], _PAINTED_AT_MM[COMPONENTS["eyes"], 1] = 4, -1.5
+_EYEBALL_AT_MM = np.array([0, -2.8, 4.7])  # its centre, from midway between the eye's corners
 
 Placements = dict[int, Placement]  # The key is the seed that says who the person is.
 
@@ -55,7 +56,7 @@ def light(depth_mm: np.ndarray) -> np.ndarray:
     return 0.3 + 0.7 * facing.clip(0, 1)
 
 
-def _painted(canvas: Canvas, truth: GroundTruth) -> np.ndarray:
+def _painted(canvas: Canvas, truth: GroundTruth, gaze: np.ndarray | None = None) -> np.ndarray:
     """Return the canvas's albedo, with brows, lids and lips painted where the skin now has them."""
     points_mm = truth.points_mm + _PAINTED_AT_MM @ truth.rotation.T
     albedo = _COLOURS.astype(np.uint8)[canvas.material]
@@ -65,8 +66,13 @@ def _painted(canvas: Canvas, truth: GroundTruth) -> np.ndarray:
     right, bottom = (points_px.max(axis=0) + margin_px).clip(0).astype(int)
     if (face := albedo[top:bottom, left:right]).size:
         fine = cv2.resize(face, None, fx=_FINER, fy=_FINER, interpolation=cv2.INTER_NEAREST)
+        if gaze is not None:
+            irises_mm = truth.points_mm[EYE_POINTS[:, [0, 3]]].mean(axis=1)
+            irises_mm += truth.rotation @ (_EYEBALL_AT_MM + gaze * IRIS_REACH_MM) * truth.size
+            points_px = np.r_[points_px, project(irises_mm, canvas.K)]
         fine_px = (points_px - corner_px + 0.5) * _FINER - 0.5
-        paint_face(fine, fine_px, _FINER * px_per_mm, _MAKE_UP)
+        irises_px = None if gaze is None else fine_px[NUM_LANDMARKS:]
+        paint_face(fine, fine_px, _FINER * px_per_mm, _MAKE_UP, irises_px)
         face[:] = cv2.resize(fine, face.shape[1::-1], interpolation=cv2.INTER_AREA)
     return albedo
 
@@ -76,9 +82,12 @@ def _shaded(albedo: np.ndarray, canvas: Canvas) -> np.ndarray:
     return (albedo * (np.round(light(canvas.depth_mm) * 24) / 24)[..., None]).astype(np.uint8)
 
 
-def photograph(canvas: Canvas, truth: GroundTruth) -> np.ndarray:
-    """Return the (H, W, 3) colour image of a canvas that shows one person, painted as a doll."""
-    return _shaded(_painted(canvas, truth), canvas)
+def photograph(canvas: Canvas, truth: GroundTruth, gaze: np.ndarray | None = None) -> np.ndarray:
+    """Return the (H, W, 3) colour image of a canvas that shows one person, painted as a doll.
+
+    With `gaze`, a unit vector in the head's frame, the irises lie where the eyeballs put them.
+    """
+    return _shaded(_painted(canvas, truth, gaze), canvas)
 
 
 def render_sequence(

@@ -239,7 +239,9 @@ def test_a_neutral_face_serves_every_mode(tmp_path, saved_with):
     Tracker(saved_with).save_neutral([rest], path := tmp_path / "rest.json")
     for mode in ("depth", "color", "fused"):
         tracker = Tracker(mode, neutral=path)
-        assert max(tracker.process(rest).faces[0].blendshapes.values()) < 0.3
+        weights = tracker.process(rest).faces[0].blendshapes
+        unsaved = GAZE_SHAPES if saved_with == "depth" else ()  # Depth shows no resting gaze.
+        assert max(weights[name] for name in weights if name not in unsaved) < 0.3
         tracker.reset()
         assert tracker.process(smile).faces[0].action_units["AU12"] > 2
 

@@ -49,20 +49,23 @@ def _random_placements(subject: SyntheticSubject, count: int) -> list[Placement]
     ]
 
 
+def _looking(shot: RenderedFrame, left_deg: float = 0.0, down_deg: float = 0.0) -> Frame:
+    left, down = np.radians([left_deg, down_deg])
+    gaze = np.array([np.sin(left) * np.cos(down), np.sin(down), -np.cos(left) * np.cos(down)])
+    return replace(shot.frame, color=photograph(shot.canvas, shot.truths[0], gaze))
+
+
 def _with_expression(shot: RenderedFrame) -> _Shown:
     truth = name_true_weights(shot.truths[0].expression)
-    return shot.frame, {name: truth[name] for name in truth if name not in GAZE_SHAPES}
+    return _looking(shot), {name: truth[name] for name in truth if name not in GAZE_SHAPES}
 
 
 def _with_glance(shot: RenderedFrame, rng: np.random.Generator) -> _Shown:
     """Return the frame with its eyes turned at random, and the true weights of the gaze."""
     left_deg, down_deg = rng.uniform(-1, 1, 2) * _MAX_GLANCE_DEG
-    left, down = np.radians([left_deg, down_deg])
-    gaze = np.array([np.sin(left) * np.cos(down), np.sin(down), -np.cos(left) * np.cos(down)])
     angles_deg = [left_deg, -left_deg, -down_deg, down_deg]  # the right eye's in, out, up and down
     weights = np.array(angles_deg)[[0, 1, 2, 3, 1, 0, 2, 3]].clip(0) / GAZE_RANGE_DEG
-    frame = replace(shot.frame, color=photograph(shot.canvas, shot.truths[0], gaze))
-    return frame, dict(zip(GAZE_SHAPES, weights, strict=True))
+    return _looking(shot, left_deg, down_deg), dict(zip(GAZE_SHAPES, weights, strict=True))
 
 
 def _measured(
@@ -101,7 +104,7 @@ def blendshapes(head_model: Path, new_tracker: NewTracker, limit: int = _PEOPLE)
                 replace(each, expression=at_rest.expression) for each in placements[_EXPRESSIONS:]
             ]
             shots = subject.alone([at_rest] * _REST_FRAMES + placements)
-            rest = [shot.frame for shot in shots[:_REST_FRAMES]]
+            rest = [_looking(shot) for shot in shots[:_REST_FRAMES]]
             shown = [_with_expression(shot) for shot in shots[_REST_FRAMES:-_GLANCES]]
             shown += [_with_glance(shot, rng) for shot in shots[-_GLANCES:]]
             for setting, truth, face in _measured(subject, rest, shown, Path(scratch, "rest.json")):
