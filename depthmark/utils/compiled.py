@@ -61,7 +61,7 @@ def _read(path: Path) -> tuple[bytes, set[Path]]:
 
 
 @cache
-def _module_folder(module: str, path: Path) -> Path:
+def module_folder(module: str, path: Path) -> Path:
     """Return the cache folder for a module as it is now, and mark that folder as used."""
     sources, waiting = set(), {path}
     while waiting:
@@ -89,7 +89,7 @@ class _Locator(caching._CacheLocator):
 
     def __init__(self, function: Callable[..., Any], path: str) -> None:
         self._py_file, self._line = path, function.__code__.co_firstlineno
-        self._folder = _module_folder(function.__module__, Path(path))
+        self._folder = module_folder(function.__module__, Path(path))
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], path: str) -> "_Locator":
