@@ -13,13 +13,13 @@ from depthmark import DepthmarkError
 from depthmark.engine.backends.cpu import network as cpu_network
 from depthmark.engine.backends.cpu.network import CompiledNetwork
 from depthmark.engine.backends.onnx_runtime import OnnxNetwork
-from depthmark.engine.self_check import demo_gap_mm
 from depthmark.engine.backends.select import ONNX
+from depthmark.engine.self_check import demo_gap_mm
 from depthmark.models.spec import WEIGHTS_DIR, WEIGHTS_FORMAT
 
 
 def write_graph(path, shape, nodes, **constants):
-    """The graph takes "x" and gives "y". A node is an operator, inputs, an output and attributes."""
+    """The graph takes "x" and gives "y". A node has an operator, inputs, output and attributes."""
     graph = helper.make_graph(
         [helper.make_node(op, given.split(), [got], **more) for op, given, got, more in nodes],
         "test",

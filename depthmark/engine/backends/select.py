@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from depthmark.engine.backends.choice import recall, remember
 from depthmark.engine.backends.gpu import gpu_advice, hardware_obstacle, nvidia_gpu
-from depthmark.engine.backends.onnx_runtime import OnnxNetwork
+from depthmark.engine.backends.onnx_runtime import onnx_network
 from depthmark.engine.core.batching import Load, Network
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.models.weight_files import ROUTE_FILES
@@ -50,7 +50,7 @@ class Backend(NamedTuple):
         return f"{self.name} on {self.device}"
 
 
-ONNX = Backend("onnx", "the CPU", lambda stem: OnnxNetwork(stem.with_suffix(".onnx")), 1)
+ONNX = Backend("onnx", "the CPU", onnx_network, 1)
 
 
 def _missing(name: str) -> str | None:

@@ -23,9 +23,11 @@ _LEAST_AHEAD, _MOST_AHEAD = 1024, 32 * 1024
 
 
 @compiled(nogil=True, _nrt=False)
-def run_steps(steps: np.ndarray, tables: np.ndarray, memory: np.ndarray, weights: np.ndarray) -> None:
+def run_steps(
+    steps: np.ndarray, tables: np.ndarray, memory: np.ndarray, weights: np.ndarray
+) -> None:
     """Run each `STEP` in turn. It finds its operands' addresses in `tables`, from `table` on."""
-    fetched = 0
+    fetched = np.int64(0)
     for step in steps:
         if step.operation >= PRODUCT:
             fetched = _product(step, tables, memory, weights, fetched)

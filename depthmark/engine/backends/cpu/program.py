@@ -132,7 +132,7 @@ class ProgramBuilder:
             operation, columns = kernels.WEIGHTED_PRODUCT, np.arange(right.shape[1])
             table.append(self._store_weights(right, bias))
         else:
-            if not is_regular(right) or not (0 < np.diff(right[0])).all() or _is_sparse(right[0]):
+            if not is_regular(right) or not (np.diff(right[0]) > 0).all() or _is_sparse(right[0]):
                 right = self.copy(right)
             # The gaps between columns are computed too, and never read.
             operation, columns = kernels.PRODUCT, right[0] - right[0, 0]
