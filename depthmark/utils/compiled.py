@@ -7,13 +7,14 @@ content of that module and of every module of the package that it imports, direc
 An array that is read from a data file is not part of that key, so pass it as an argument.
 """
 
+import gc
 import hashlib
 import os
 import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,8 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Decorate a function as `numba.njit(cache=True, **options)` would, with a safe cache."""
     if function is None:
         return partial(compiled, **options)
-    dispatcher: Any = numba.njit(**options)(function)
+    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **options)(function)
+    dispatcher.compile = _collection_paused()(dispatcher.compile)
     dispatcher._cache = _Cache(function)
     return dispatcher
 
@@ -40,6 +42,18 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 def cache_folder() -> Path:
     """Return the folder of all that depthmark caches. It may not exist yet."""
     return Path(os.environ.get("DEPTHMARK_CACHE") or user_cache_path("depthmark", False))
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Keep the garbage collector from walking the compiler's many objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _source_of(module: str) -> Path | None:
@@ -120,5 +134,8 @@ class _Cache(caching.FunctionCache):
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):
+        from filelock import FileLock  # Only a start that compiles pays for the import.
+
+        # Two processes that added to one index at once could mix their signatures up.
+        with suppress(OSError), FileLock(Path(self.cache_path) / "lock"):
             super().save_overload(sig, data)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from depthmark.engine.backends.onnx_runtime import OnnxNetwork
 from depthmark.engine.backends.pytorch import torch_network
-from depthmark.engine.backends.select import ONNX
 from depthmark.engine.backends.tensorrt import export_half
 from depthmark.models.deploy import Packed, load_network
 from depthmark.models.landmarker import Landmarker
@@ -45,7 +45,8 @@ def test_the_shipped_onnx_files_are_the_pytorch_networks_at_any_batch_size(name)
     rng, stem = np.random.default_rng(0), WEIGHTS_DIR / name
     shapes = [tuple(each.shape) for each in NETWORKS[name].example_inputs()]
     examples = [tuple(rng.random(shape, np.float32) for shape in shapes) for _ in range(70)]
-    expected, network = ONNX.load(stem)(examples), torch_network(stem, torch.device("cpu"))
+    expected = OnnxNetwork(stem.with_suffix(".onnx"))(examples)
+    network = torch_network(stem, torch.device("cpu"))
     for count in (1, 3, 70):
         for ours, theirs in zip(network(examples[:count]), expected[:count], strict=True):
             assert ours.keys() == theirs.keys()
