@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _TICK_S = 0.05
 _STARTING_S = 3600.0  # The first start compiles, and building for TensorRT can be slow.
 _STOPPING_S = 2.0
+_EXITING_S = 30.0  # On a busy computer, Python may take seconds to unload its libraries.
 _MAX_CRASHES = 5  # One more crash in a row, with no frame in between, ends the command.
 _STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
@@ -224,7 +225,11 @@ def _work(target: Callable[..., None], state: WorkerState, *arguments: Any) -> N
     threading.Thread(target=_end_with_parent, args=(state,), daemon=True).start()
     start_logging()
     with reporting_errors():
-        target(state, *arguments)
+        try:
+            target(state, *arguments)
+        except DepthmarkError:
+            state.heartbeat(_EXITING_S)  # A restart would only meet the same bad input again.
+            raise
 
 
 def _end_with_parent(state: WorkerState) -> None:

@@ -1,10 +1,13 @@
 """Each fault is injected into real processes. Results must flow again within 3 s of its end."""
 
+import threading
 import time
-
 import numpy as np
 import pytest
 from helpers import STARTING_S, fresh_result, posix_only, save_clip, take, wait_until
+
+from depthmark import DepthmarkError
+from depthmark.runtime.supervisor import Worker, WorkerState, supervise
 
 RECOVERY_S = 3
 
@@ -82,6 +85,19 @@ def test_a_replay_loses_no_frame_to_a_crash(rig, tmp_path, subscriber, name):
     assert list(dict.fromkeys(indices)) == list(range(60))
     assert len(indices) <= 61
     assert live.process.wait(10) == 0
+
+
+def fail_and_exit_slowly(state):
+    state.heartbeat()
+    threading.Timer(2, lambda: None).start()  # Python waits for this thread before it exits.
+    raise DepthmarkError("the input is bad")
+
+
+def test_a_slow_exit_after_bad_input_is_no_hang():
+    worker = Worker("engine", WorkerState, fail_and_exit_slowly)
+    with pytest.raises(SystemExit, match="2"):
+        supervise([worker], [], hang_timeout_s=1)
+    assert worker.state.restarts == 0
 
 
 def test_warming_up_is_no_hang(rig, subscriber):
