@@ -1,4 +1,4 @@
-"""One labelled file -> crops as the tracker would take them, with the labels in each."""
+"""Cuts a labelled file into crops as the tracker would take them, with the labels in each."""
 
 import io
 import zlib
@@ -33,16 +33,24 @@ from depthmark.training.color.augment import degrade, relight
 from depthmark.utils.raster import FAR_MM
 
 _TURN_DEG = np.array([45, 25, 0])
-# Deviations of the crop's centre (x, y, z in mm), roll (radians) and logarithmic size.
+# These are the deviations of a crop's centre (x, y and z in mm), roll (radians) and log size.
 _TRACKED_ERROR = np.array([4, 4, 4, 0.06, 0.04])
 _ASTRAY_ERROR = np.array([70, 70, 40, 1.5, 0.3])
-_ASTRAY_ONE_IN = 6  # these have no labels, and keep the network's sense of what is no face
+# Some crops miss the face and have no labels, so that the network still knows what is no face.
+_ASTRAY_ONE_IN = 6
 _ON_THE_FACE_MM = 150.0
 
 
 class Examples(NamedTuple):
-    crops: np.ndarray  # (V, 2, 64, 64) of depth, or (V, 128, 128) grey
-    labels: np.ndarray  # (V, N, 3 or 2) in crop coordinates, with NaN for none
+    """The crops that fine-tuning learns from.
+
+    Attributes:
+        crops: (V, 2, 64, 64) depth crops, or (V, 128, 128) grey crops.
+        labels: (V, N, 3 or 2) points in crop coordinates, with NaN where there is no label.
+    """
+
+    crops: np.ndarray
+    labels: np.ndarray
 
 
 def _jittered_view(
@@ -65,7 +73,7 @@ def _check_on_face(labels_mm: np.ndarray, centre_mm: np.ndarray) -> None:
 def _of_scan(
     kind: InputKind, path: Path, labels: np.ndarray, rng: Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Every second view has a camera's noise, so that the weights serve live too."""
+    """Yield views of a scan. Every second has a camera's noise, so that the weights work live."""
     surface = surface_of(kind, path)
     head = run(find_head(load_route(None)[0], surface))
     surface, centre_mm = around(surface, head), np.array([0, 0, CAMERA_MM])
@@ -103,7 +111,11 @@ def _of_photo(
 
 
 def make_examples(kind: InputKind, views: int, labels: np.ndarray, path: Path) -> bytes:
-    """An .npz of `Examples`."""
+    """Return an .npz of `Examples` with `views` crops of one file.
+
+    Raises:
+        DepthmarkError: The file is unreadable, shows no face, or has a label far from its face.
+    """
     rng = np.random.default_rng(zlib.crc32(labels.tobytes()))
     made = _of_photo(path, labels, rng) if kind == "photo" else _of_scan(kind, path, labels, rng)
     try:
@@ -116,6 +128,8 @@ def make_examples(kind: InputKind, views: int, labels: np.ndarray, path: Path) -
 
 
 def read_examples(paths: list[Path]) -> Examples:
+    """Join the .npz files of `make_examples` into one set."""
+
     def read(path: Path) -> list[np.ndarray]:
         with np.load(path) as arrays:
             return [arrays[name] for name in Examples._fields]

@@ -1,4 +1,4 @@
-"""`depthmark train --finetune`: make examples of each labelled file, tune, export, evaluate."""
+"""Runs `depthmark train --finetune`: it makes examples, tunes, exports and evaluates."""
 
 import shutil
 from collections.abc import Iterable
@@ -30,9 +30,10 @@ from depthmark.training.run import Run
 from depthmark.utils.console import echo
 from depthmark.utils.text import csv_bytes
 
-SETS = ("own", "bosphorus", "bu-3dfe", "frgc", "texas", "imm")  # those that say who is who
+SETS = ("own", "bosphorus", "bu-3dfe", "frgc", "texas", "imm")  # These sets say who is who.
 _STEPS = 800
-_EXAMPLES, _VIEWS = 6000, (6, 36)  # wanted in all, and the limits for one file
+# So many examples are wanted in all, and each file gives a number within these limits.
+_EXAMPLES, _VIEWS = 6000, (6, 36)
 _PARTS = ("training", "validation", "test")
 
 
@@ -43,7 +44,19 @@ def _work(
 
 
 def run_finetune(run: Run, name: str, folder: Path) -> int:
-    """The number of files that could not be used."""
+    """Learn the points of a labelled data set, and write the weights and a report into the run.
+
+    Args:
+        run: The run's folder and options.
+        name: One of `SETS`.
+        folder: The data set.
+
+    Returns:
+        The number of files that could not be used.
+
+    Raises:
+        DepthmarkError: The set cannot be read, or cannot be split by person.
+    """
     if (name := dataset_name(name) or name) not in SETS:
         raise DepthmarkError(f"--finetune takes a folder, after one of {', '.join(SETS)}")
     dataset = read_dataset(name, folder, any_scheme=True)

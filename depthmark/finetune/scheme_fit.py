@@ -8,20 +8,26 @@ from depthmark.errors import DepthmarkError
 from depthmark.models.scheme import Scheme
 from depthmark.models.spec import NUM_LANDMARKS
 
-_STIFFNESSES = (0.1, 1, 10, 100, 1e5)  # the last leaves only the nearest point and an offset
+_STIFFNESSES = (0.1, 1, 10, 100, 1e5)  # The last leaves only the nearest point and an offset.
 _NEIGHBOURHOOD_MM = 15.0
-_OFFSET_STIFFNESS = 1e-3  # photos of frontal faces say nothing of an offset in depth
+_OFFSET_STIFFNESS = 1e-3  # Photos of frontal faces say nothing of an offset in depth.
 
 
 class Seen(NamedTuple):
-    """What the network makes of some examples, in crop coordinates."""
+    """The network's estimates for some examples, beside their labels, in crop coordinates.
 
-    points: np.ndarray  # (E, 68, 3)
-    rotations: np.ndarray  # (E, 3, 3), head to crop
-    labels: np.ndarray  # (E, N, 3 or 2), with NaN for none
+    Attributes:
+        points: The (E, 68, 3) estimated points.
+        rotations: The (E, 3, 3) estimated rotations from the head's frame to the crop's.
+        labels: The (E, N, 3 or 2) labels, with NaN where there is none.
+    """
+
+    points: np.ndarray
+    rotations: np.ndarray
+    labels: np.ndarray
 
     def of_point(self, number: int) -> "Seen":
-        """The examples that have its label, along the labels' axes alone."""
+        """Return the examples in which one point is labelled, with only the axes of the labels."""
         known, axes = np.isfinite(self.labels[:, number, 0]), self.labels.shape[2]
         return Seen(
             self.points[known, :, :axes], self.rotations[known, :axes], self.labels[known, number]
@@ -29,14 +35,20 @@ class Seen(NamedTuple):
 
 
 def _equations(seen: Seen, nearest: int) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each coordinate. The unknowns are the 68 shares, then the offset."""
+    """Return an equation for each coordinate. The unknowns are 68 weights and then the offset."""
     start = seen.points[:, nearest].astype(float)
     terms = np.concatenate([(seen.points - start[:, None]).swapaxes(1, 2), seen.rotations], axis=2)
     return terms.reshape(-1, NUM_LANDMARKS + 3), (seen.labels - start).ravel()
 
 
 def fit_scheme(names: tuple[str, ...], training: Seen, validation: Seen) -> Scheme:
-    """Far points are held stiffer. The validation people choose how stiff all are."""
+    """Return each named point as a weighted sum of our points plus an offset.
+
+    A weight's penalty grows with its point's distance. The validation set chooses the strength.
+
+    Raises:
+        DepthmarkError: A point has no label in the training set.
+    """
     nearest, solutions, squares = [], [], np.zeros(len(_STIFFNESSES))
     for number, name in enumerate(names):
         seen = training.of_point(number)

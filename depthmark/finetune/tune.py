@@ -1,7 +1,7 @@
 """Tunes a landmarker's local refinement to the user's labels.
 
-All that the labels say nothing of is held to what the shipped network gives, so that tracking,
-pose and blendshapes carry on as before.
+Every other output is held close to the shipped network's, so that tracking and the pose work as
+before.
 """
 
 import copy
@@ -23,18 +23,27 @@ _TUNED = ("local_stage.", "fine_round.", "landmark_head")
 _BATCH, _CHUNK = 32, 128
 _LEARNING_RATE = 5e-4
 _VALIDATE_EVERY = 50
-# How firmly each output is held.
+# This is how firmly each output is held to its earlier value.
 _HOLDS = {
     "points": 0.15, "log_sigma": 1, "visible_logit": 0.2, "presence_logit": 0.2, "log_size": 5,
     "axes": 10, "expression": 10,
 }  # fmt: skip
-_RADIUS_OF_90_PERCENT = {3: 2.5, 2: 2.146}  # of a unit Gaussian, by its number of axes
+# This radius holds 90% of a unit Gaussian, by its number of axes.
+_RADIUS_OF_90_PERCENT = {3: 2.5, 2: 2.146}
 
 
 class Tuned(NamedTuple):
+    """The result of fine-tuning.
+
+    Attributes:
+        network: The tuned landmarker.
+        scheme: Where the user's points lie among its own.
+        curve: The validation error at each checked step, in mm on a head of average size.
+    """
+
     network: nn.Module
     scheme: Scheme
-    curve: dict[int, float]  # by step: the validation error in mm, on a head of average size
+    curve: dict[int, float]
 
 
 def _estimate(network: nn.Module, crops: np.ndarray) -> Estimate:
@@ -62,7 +71,7 @@ def _seen(estimate: Estimate, examples: Examples) -> Seen:
 
 
 def _errors(scheme: Scheme, estimate: Estimate, labels: np.ndarray) -> Tensor:
-    """Of each label that there is."""
+    """Return the distance from each existing label to its estimate."""
     blend, offsets_mm, wanted = map(
         estimate.points.new_tensor, (scheme.blend, scheme.offsets_mm, labels)
     )
@@ -78,7 +87,10 @@ def tune(
     steps: int,
     seed: int,
 ) -> Tuned:
-    """Keeps the step that is best for the validation people, which may be none."""
+    """Fit a scheme for the named points, and then train the network in place for `steps` steps.
+
+    It keeps the step with the lowest validation error, which may be the untrained network.
+    """
     before = _estimate_all(network, training.crops)
     unseen = _estimate_all(network, validation.crops)
     scheme = fit_scheme(names, _seen(before, training), _seen(unseen, validation))

@@ -1,4 +1,4 @@
-"""The colour route's first stage: five anchor patches -> an affine map of the mean shape."""
+"""The colour route's first stage, which places the mean shape from five anchor patches."""
 
 import torch
 from torch import Tensor, nn
@@ -7,17 +7,14 @@ from depthmark.models.layers import conv_block
 from depthmark.models.spec import NUM_LANDMARKS
 
 _PATCH_PX = 16
-# Top left corners on the 32 px level, around the eyes, the nose and the corners of the mouth.
+# These are the patches' top left corners at 32 px: for the eyes, nose and mouth corners.
 _ANCHORS_PX = ((2, 2), (14, 2), (8, 8), (3, 14), (13, 14))
 _FEATURES = 32
 _SHAPE_UNIT_MM = 50.0
 
 
 class AffineStart(nn.Module):
-    """(B, 1, 32, 32) -> the (B, 2, 3) map in crop coordinates, and the (B, 68, 2) mapped shape.
-
-    Each group of channels is one anchor's own network.
-    """
+    """Estimates the affine map of the mean shape. Each group of channels serves one anchor."""
 
     mean_shape: Tensor
 
@@ -41,6 +38,7 @@ class AffineStart(nn.Module):
         self.head.bias.data = torch.eye(2, 3).flatten()
 
     def forward(self, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (B, 2, 3) map and the (B, 68, 2) mapped shape, for (B, 1, 32, 32) crops."""
         patches = [coarse[..., y : y + _PATCH_PX, x : x + _PATCH_PX] for x, y in _ANCHORS_PX]
         affine = self.head(self.patch_networks(torch.cat(patches, dim=1))).reshape(-1, 2, 3)
         linear, shift = affine[..., :2], affine[..., 2:] * _SHAPE_UNIT_MM

@@ -1,4 +1,4 @@
-"""The colour route's networks as one graph: shape parameters, then two rounds of patches."""
+"""The colour route's landmarker: it estimates shape parameters, and refines them from patches."""
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ class PatchRound(nn.Module):
     def __init__(self, level_px: int, patch_px: int) -> None:
         super().__init__()
         self.patches = Patches(level_px, IMAGE_PITCH_MM * IMAGE_CROP_PX / level_px, patch_px)
-        # Each patch has its own light.
+        # Normalising each patch removes the local lighting.
         self.contrast = nn.LayerNorm(patch_px**2, eps=0.02, elementwise_affine=False)
         self.from_patch = nn.Linear(patch_px**2 + 5, _HIDDEN, bias=False)
         self.landmark_bias = nn.Parameter(torch.zeros(NUM_LANDMARKS, _HIDDEN))
@@ -34,6 +34,7 @@ class PatchRound(nn.Module):
         self.mixers = nn.Sequential(Mixer(), Mixer())
 
     def forward(self, level: Tensor, points: Tensor, tokens: Tensor) -> Tensor:
+        """Return the (B, 68, TOKEN) tokens, updated from the patches around `points`."""
         patches, within_px = self.patches(level, points[..., :2])
         seen = torch.cat([self.contrast(patches), within_px * 4, points / _POSITION_UNIT_MM], dim=2)
         hidden = torch.relu(self.from_patch(seen) + self.landmark_bias)
@@ -41,9 +42,9 @@ class PatchRound(nn.Module):
 
 
 class ColorLandmarker(Readout):
-    """The (B, 1, 128, 128) and (B, 1, 64, 64) levels and (B, 3, 64, 64) LBP codes -> `Estimate`.
+    """Estimates a face from a grey crop's pyramid and its LBP codes.
 
-    A point's third coordinate is its likely relief, for the image does not measure it.
+    A point's third coordinate is only its likely depth, since an image does not measure that.
     """
 
     mean_shape: Tensor
@@ -66,7 +67,7 @@ class ColorLandmarker(Readout):
         self.add_readout()
 
     def stages(self, fine: Tensor, middle: Tensor, codes: Tensor) -> tuple[Estimate, Tensor]:
-        """Also the points after the wide round, which training holds to the truth too."""
+        """Return the estimate, and the points after the wide round, which training also scores."""
         features = self.global_stage(torch.cat([middle, codes * (1 / 255)], dim=1))
         shape = self.shape_head(features) @ self.shape_modes + self.mean_shape
         global_points = shape.reshape(-1, NUM_LANDMARKS, 3)
@@ -77,4 +78,5 @@ class ColorLandmarker(Readout):
         return self.read_out(tokens, features, closer.detach(), global_points), closer
 
     def forward(self, fine: Tensor, middle: Tensor, codes: Tensor) -> Estimate:
+        """Estimate from the (B, 1, 128, 128) and (B, 1, 64, 64) levels and (B, 3, 64, 64) codes."""
         return self.stages(fine, middle, codes)[0]

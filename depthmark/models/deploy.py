@@ -1,4 +1,4 @@
-"""Trained networks in the form that a GPU runs: one tensor in, one out, perhaps half precision."""
+"""Prepares trained networks for a GPU: one tensor in, one out, and perhaps half precision."""
 
 import copy
 from collections.abc import Iterator
@@ -16,6 +16,11 @@ from depthmark.models.weight_files import check_format
 
 
 def load_network(path: Path) -> nn.Module:
+    """Return the network in a .safetensors file, ready for inference. The file's name says which.
+
+    Raises:
+        DepthmarkError: The file does not hold that network's weights, in this version's format.
+    """
     with error_context(path, Exception, description="not the weights of that network"):
         with safe_open(path, "pt") as file:
             check_format((file.metadata() or {}).get("depthmark_format"))
@@ -27,16 +32,19 @@ def load_network(path: Path) -> nn.Module:
 
 
 class Half(nn.Module):
+    """Runs some layers in float16, with float32 inputs and outputs."""
+
     def __init__(self, layers: nn.Module) -> None:
         super().__init__()
         self.layers = layers.half()
 
     def forward(self, features: Tensor) -> Tensor:
+        """Return the layers' output as float32."""
         return self.layers(features.half()).float()
 
 
 def learned_stacks(network: nn.Module) -> Iterator[tuple[nn.Module, str]]:
-    """The layers that can do with 16 bits, by parent and name. Whatever is a length cannot."""
+    """Yield the parent and name of each layer that can run in float16. Lengths need float32."""
     for name, child in list(network.named_children()):
         if isinstance(child, nn.Sequential) or name in ("from_patch", "to_token"):
             yield network, name
@@ -45,6 +53,7 @@ def learned_stacks(network: nn.Module) -> Iterator[tuple[nn.Module, str]]:
 
 
 def with_half_layers(network: nn.Module) -> nn.Module:
+    """Return a copy of the network whose `learned_stacks` run in float16."""
     network = copy.deepcopy(network)
     for parent, name in learned_stacks(network):
         setattr(parent, name, Half(getattr(parent, name)))
@@ -52,7 +61,7 @@ def with_half_layers(network: nn.Module) -> nn.Module:
 
 
 class Packed(nn.Module):
-    """(B, N) -> (B, M): each way, one transfer carries all of a batch."""
+    """Gives a network one flat input and output, so that a batch needs one transfer each way."""
 
     def __init__(self, network: nn.Module, inputs: tuple[tuple[int, int], ...]) -> None:
         super().__init__()
@@ -60,6 +69,7 @@ class Packed(nn.Module):
         self.widths = [channels * side * side for channels, side in inputs]
 
     def forward(self, rows: Tensor) -> Tensor:
+        """Return each example's outputs as one row, given its inputs as one row."""
         parts = zip(rows.split(self.widths, dim=1), self.inputs, strict=True)
         outputs = self.network(*(part.reshape(-1, count, s, s) for part, (count, s) in parts))
         return torch.cat([output.reshape(len(rows), -1) for output in outputs], dim=1)

@@ -7,11 +7,7 @@ from depthmark.models.spec import DETECTOR_CHANNELS
 
 
 class Detector(nn.Module):
-    """(B, C, H, W) -> (B, 4, H/8, W/8).
-
-    For each cell: the logit of a face, the offset in cells to the face's centre (x, y), and the
-    logarithm of the head's size.
-    """
+    """Finds faces of about one size in an image or a depth map."""
 
     def __init__(self, channels: int = DETECTOR_CHANNELS) -> None:
         super().__init__()
@@ -27,4 +23,9 @@ class Detector(nn.Module):
         self.head = nn.Conv2d(48, 4, 1)
 
     def forward(self, level: Tensor) -> Tensor:
+        """Return (B, 4, H/8, W/8) cells for a (B, C, H, W) level.
+
+        Each cell has the logit of a face, the x and y offset to its centre in cells, and the
+        logarithm of the head's size.
+        """
         return self.head(self.features(level))

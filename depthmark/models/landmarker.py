@@ -1,4 +1,4 @@
-"""The depth route as one graph: attribute maps, global estimate, local refinement."""
+"""The depth route's landmarker: attribute maps, a global estimate, and local refinement."""
 
 from typing import Literal, NamedTuple
 
@@ -22,21 +22,33 @@ _LOCAL_UNIT_MM = 3.0
 
 
 class Estimate(NamedTuple):
-    """Lengths are in crop coordinates."""
+    """What either landmarker gives for a batch of crops. Lengths are in crop coordinates.
 
-    points: Tensor  # (B, 68, 3)
-    global_points: Tensor  # (B, 68, 3), before local refinement
-    log_sigma: Tensor  # (B, 68)
-    visible_logit: Tensor  # (B, 68)
-    presence_logit: Tensor  # (B,)
-    log_size: Tensor  # (B,), the head's size over the size that the crop assumed
-    origin: Tensor  # (B, 3), of the head's frame
-    axes: Tensor  # (B, 2, 3), the head's x and y axes, not yet orthonormal
-    expression: Tensor  # (B, len(EXPRESSIONS)), not yet limited to 0..1
+    Attributes:
+        points: The (B, 68, 3) landmarks.
+        global_points: The same before local refinement.
+        log_sigma: The (B, 68) logarithm of each point's standard deviation.
+        visible_logit: The (B, 68) logit that each point is in sight.
+        presence_logit: The (B,) logit that the crop shows a face.
+        log_size: The (B,) logarithm of the head's size over the size that the crop assumed.
+        origin: The (B, 3) origin of the head's frame.
+        axes: The head's (B, 2, 3) x and y axes, which are not yet orthonormal.
+        expression: A weight for each of `EXPRESSIONS`, which is not yet limited to 0 to 1.
+    """
+
+    points: Tensor
+    global_points: Tensor
+    log_sigma: Tensor
+    visible_logit: Tensor
+    presence_logit: Tensor
+    log_size: Tensor
+    origin: Tensor
+    axes: Tensor
+    expression: Tensor
 
 
 class GlobalStage(nn.Sequential):
-    """Maps -> one fused feature vector.
+    """Turns a crop's maps into one fused feature vector.
 
     "per-map" is the paper's fusion: a separate tower for each map, concatenated at the end.
     "stacked" takes the maps as channels of one tower. The widths make them equally fast.
@@ -63,7 +75,7 @@ class GlobalStage(nn.Sequential):
 
 
 class Mixer(nn.Module):
-    """Lets each landmark hear the others, so that a hidden one follows its visible neighbours."""
+    """Mixes the landmarks' tokens, so that a hidden point can follow its visible neighbours."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,13 +86,14 @@ class Mixer(nn.Module):
         self.narrow = nn.Linear(2 * TOKEN, TOKEN, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """Return the (B, 68, TOKEN) tokens after one residual update."""
         hidden = torch.relu(self.widen(self.norm(tokens)) + self.landmark_bias)
         update = self.narrow(hidden)
         return tokens + self.across @ update
 
 
 class Patches(nn.Module):
-    """Cuts a patch around each landmark, on whole pixels: interpolation takes twice the time."""
+    """Cuts a patch around each landmark, on whole pixels, since interpolation is twice as slow."""
 
     offsets: Tensor
 
@@ -92,7 +105,7 @@ class Patches(nn.Module):
         self.register_buffer("offsets", offsets, persistent=False)
 
     def forward(self, maps: Tensor, positions_mm: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, C * 68, pixels), and how far each landmark lies from its patch's centre."""
+        """Return the (B, C * 68, pixels) patches, and each point's offset within its patch."""
         channels, last_px = maps.shape[1], self.side_px - self.patch_px
         position_px = positions_mm * (1 / self.pitch_mm) + last_px / 2
         corner_px = position_px.round().clamp(0, last_px)
@@ -105,7 +118,7 @@ class Patches(nn.Module):
 
 
 class LocalStage(nn.Module):
-    """A patch of the maps around each landmark -> one feature vector for each landmark."""
+    """Turns a patch of the maps around each landmark into a token, or feature vector, for it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -116,7 +129,7 @@ class LocalStage(nn.Module):
         self.mixers = nn.Sequential(Mixer(), Mixer(), Mixer())
 
     def patches(self, maps: Tensor, points: Tensor) -> Tensor:
-        """(B, 68, features): each patch, where its landmark lies in it, and where in the crop."""
+        """Return (B, 68, features): each patch, and its point's place in it and in the crop."""
         positions_mm, depth_mm = points.split([2, 1], dim=2)
         gathered, within_px = self.cut(maps, positions_mm)
         range_map, normal_x, normal_y, normal_z, shape_index = gathered.split(NUM_LANDMARKS, dim=1)
@@ -127,6 +140,7 @@ class LocalStage(nn.Module):
         return torch.cat([relief, normal_x, normal_y, normal_z, shape_index, *where], dim=2)
 
     def forward(self, maps: Tensor, points: Tensor, features: Tensor) -> Tensor:
+        """Return the (B, 68, TOKEN) tokens, given the global stage's points and features."""
         tokens = self.from_patch(self.patches(maps, points)) + self.landmark_bias
         return self.mixers(tokens + self.from_global(features)[:, None])
 
@@ -135,6 +149,7 @@ class Readout(nn.Module):
     """The last layers of either route's landmarker."""
 
     def add_readout(self) -> None:
+        """Create the layers that `read_out` uses. A subclass calls this in its constructor."""
         self.point_norm = nn.LayerNorm(TOKEN)
         self.point_head = nn.Linear(TOKEN, 5)
         # As in the paper, each landmark also has a regressor of its own.
@@ -148,6 +163,7 @@ class Readout(nn.Module):
     def read_out(
         self, tokens: Tensor, features: Tensor, start: Tensor, global_points: Tensor
     ) -> Estimate:
+        """Return the estimate, in which each token moves its point from `start`."""
         tokens = self.point_norm(tokens)
         shift, log_sigma, visible_logit = self.point_head(tokens).split([3, 1, 1], dim=2)
         shift = shift + (tokens[:, :, None] * self.landmark_head.transpose(1, 2)).sum(dim=3)
@@ -171,7 +187,7 @@ class Readout(nn.Module):
 
 
 class Landmarker(Readout):
-    """(B, 2, 64, 64) crops -> `Estimate`."""
+    """Estimates a face from a depth crop. `fusion` is as for `GlobalStage`."""
 
     def __init__(self, fusion: Fusion = "stacked") -> None:
         super().__init__()
@@ -183,6 +199,7 @@ class Landmarker(Readout):
         self.add_readout()
 
     def forward(self, crop: Tensor) -> Estimate:
+        """Return the estimate for (B, 2, 64, 64) crops of depth in mm and its validity."""
         maps = self.maps(crop)
         features = self.global_stage(maps)
         global_points = self.global_head(features).reshape(-1, NUM_LANDMARKS, 3) * _GLOBAL_UNIT_MM

@@ -1,4 +1,4 @@
-"""Every network by the name of its files, with what it takes and gives."""
+"""Lists every network by the name of its files, with its inputs and outputs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,13 +22,23 @@ from depthmark.models.spec import (
 
 
 class NetworkSpec(NamedTuple):
+    """How to build and call one network.
+
+    Attributes:
+        build: Returns the untrained network.
+        inputs: The number of channels, and the side in pixels, of each input.
+        outputs: The names of the outputs.
+        any_size: Whether it takes images of any height and width.
+    """
+
     build: Callable[[], nn.Module]
-    inputs: tuple[tuple[int, int], ...]  # channels, and side in pixels
+    inputs: tuple[tuple[int, int], ...]
     outputs: tuple[str, ...]
     any_size: bool = False
 
     def example_inputs(self, batch: int = 1) -> tuple[Tensor, ...]:
-        wider = 32 * self.any_size  # equal sides would be exported as one
+        """Return inputs of zeros, for tracing and export."""
+        wider = 32 * self.any_size  # The exporter would take equal sides for one dimension.
         return tuple(torch.zeros(batch, count, side, side + wider) for count, side in self.inputs)
 
 

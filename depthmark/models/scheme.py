@@ -1,4 +1,4 @@
-"""A landmark scheme of the user's own: where each of its points lies among the networks' 68."""
+"""Describes a user's own landmark scheme by where each of its points lies among our 68."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -16,19 +16,31 @@ FORMAT = 1
 
 
 class Scheme(NamedTuple):
+    """N named points, each of which is a weighted sum of our points plus an offset.
+
+    Attributes:
+        names: The points' names.
+        blend: The (N, 68) weights. Each row sums to 1.
+        offsets_mm: The (N, 3) offsets, in the frame of a head of average size.
+        nearest: For each point, the one of our 68 whose sigma and visibility it takes.
+        sigma_gain: The factor that calibrates those sigmas for this scheme.
+        learned_from: A digest of each training file, so that evaluation can leave it out.
+    """
+
     names: tuple[str, ...]
-    blend: np.ndarray  # (N, 68), whose rows sum to 1
-    offsets_mm: np.ndarray  # (N, 3), in the frame of a head of average size
-    nearest: np.ndarray  # (N,): the point of the 68 whose sigma and visibility each takes
+    blend: np.ndarray
+    offsets_mm: np.ndarray
+    nearest: np.ndarray
     sigma_gain: float
-    learned_from: tuple[str, ...]  # a digest of each file, so that none is ever scored
+    learned_from: tuple[str, ...]
 
     def place(self, points: np.ndarray, from_head: np.ndarray) -> np.ndarray:
-        """(68, 3) -> (N, 3). `from_head` turns and scales a step on the head into their frame."""
+        """Return the (N, 3) points, given our 68 and the head's scaled rotation in their frame."""
         return self.blend @ points + self.offsets_mm @ from_head.T
 
 
 def check_names(names: tuple[str, ...]) -> None:
+    """Raise a DepthmarkError unless the names are distinct, printable and within the limits."""
     if not 0 < len(names) == len(set(names)) <= MAX_POINTS:
         raise DepthmarkError(f"a scheme has from 1 to {MAX_POINTS} points, not {len(names)}")
     for name in names:
@@ -40,12 +52,17 @@ def check_names(names: tuple[str, ...]) -> None:
 
 
 def write_scheme(scheme: Scheme, folder: Path) -> None:
+    """Write the scheme into a folder of weights."""
     values = {"version": FORMAT, **scheme._asdict()}
     (folder / FILE_NAME).write_bytes(orjson.dumps(values, default=np.ndarray.tolist))
 
 
 def read_scheme(folders: dict[str, Path]) -> Scheme | None:
-    """Of `route_folders`. None stands for iBUG's 68."""
+    """Return the scheme of the weights that `route_folders` chose, or None for iBUG's 68.
+
+    Raises:
+        DepthmarkError: The scheme's file is damaged, or of another format.
+    """
     if "scheme" not in folders:
         return None
     path = folders["scheme"] / FILE_NAME

@@ -42,6 +42,7 @@ def _described(scan: Scan, name: str, digest: str) -> dict[str, Any]:
 
 
 def scan_as_json(path: Path, weights: Path | None) -> bytes:
+    """Landmark one scan, and return the JSON that `depthmark scan` prints."""
     scan, _ = landmark_file(path, weights)
     return outputs.as_json(_described(scan, path.name, _hash(weights)))
 
@@ -66,6 +67,7 @@ def _work(
 def scan_all(
     jobs: list[Job], out: Path, overwrite: bool, weights: Path | None, parallelism: Parallelism
 ) -> list[Job]:
+    """Landmark the scans as a resumable batch, write its tables, and return the finished jobs."""
     digest = _hash(weights)
     batch = JobSpec(partial(_work, weights, digest), _SUFFIXES, digest, out, overwrite)
     finished = run_batch(batch, jobs, parallelism)

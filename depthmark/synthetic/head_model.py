@@ -39,7 +39,7 @@ class HeadModel:
     is_skin: np.ndarray  # (V,)
     is_teeth: np.ndarray
     is_gums: np.ndarray
-    is_eyeball: np.ndarray  # (2, V): the right eye, then the left
+    is_eyeball: np.ndarray  # Its (2, V) rows are the right eye and the left.
 
 
 def is_head_model(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Draws one random person, and says where their landmarks are."""
+"""Draws one random person, and returns where their landmarks are."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,35 +22,63 @@ _CHILD_BELOW_SIZE = 0.88
 
 @dataclass(frozen=True)
 class Placement:
-    centre_mm: np.ndarray  # of the average face's landmarks, in the camera's frame
-    rotation: np.ndarray  # (3, 3), head to camera
+    """Where a person is, and what their face does.
+
+    Attributes:
+        centre_mm: Where the average face's landmarks would be centred, in the camera's frame.
+        rotation: The 3x3 rotation from the head's frame to the camera's.
+        size: The scale of the head, where 1 is the head model's own.
+        expression: A weight for each of `EXPRESSIONS`.
+        paints: (V, N) values for each vertex, which are drawn into `Canvas.paint`.
+        pulls: Variations that replace some of the expression's shapes.
+        features_mm: The amount of each feature of `shape_variation.py`.
+    """
+
+    centre_mm: np.ndarray
+    rotation: np.ndarray
     size: float
     expression: np.ndarray
-    paints: np.ndarray | None = None  # (V, N), for `Canvas.paint`
+    paints: np.ndarray | None = None
     pulls: tuple[Pull, ...] = ()
-    features_mm: np.ndarray | None = None  # see `features`
+    features_mm: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class GroundTruth:
-    points_mm: np.ndarray  # (68, 3)
+    """What is true of a drawn person. Positions are in the camera's frame.
+
+    Attributes:
+        points_mm: The (68, 3) landmarks.
+        rotation: The 3x3 rotation from the head's frame to the camera's.
+        origin_mm: The point midway between the outer eye corners at rest.
+        size: The spread of this person's landmarks at rest, relative to the average face's.
+        expression: A weight for each of `EXPRESSIONS`.
+        cheeks_mm: The (17, N, 3) lines on the cheeks, in which `outline.py` finds the outline.
+        eyeballs_mm: The (2, 3) points that the right and the left eye turn about.
+    """
+
+    points_mm: np.ndarray
     rotation: np.ndarray
     origin_mm: np.ndarray
-    size: float  # the spread of this person's landmarks at rest, against the average face's
+    size: float
     expression: np.ndarray
-    cheeks_mm: np.ndarray  # (17, N, 3): see `outline`
-    eyeballs_mm: np.ndarray  # (2, 3): the points that the right and the left eye turn about
+    cheeks_mm: np.ndarray
+    eyeballs_mm: np.ndarray
 
 
 def ramp(values: np.ndarray, width: float) -> np.ndarray:
+    """Return `values / width`, limited to between 0 and 1."""
     return np.clip(values * np.float32(1 / width), 0, 1)
 
 
 def spread_mm(points: np.ndarray) -> float:
+    """Return the root mean square distance of points from their centre."""
     return float(points.var(axis=0).sum()) ** 0.5
 
 
 class PersonRenderer:
+    """Draws random people from a head model, with hair, a body and accessories."""
+
     def __init__(self, model: HeadModel) -> None:
         self.model = model
         outward = model.neutral - _SKULL_CENTRE_MM
@@ -77,9 +105,13 @@ class PersonRenderer:
     def draw(
         self, canvas: Canvas, rng: Generator, placement: Placement, bare: bool = False
     ) -> GroundTruth:
-        """`rng` alone decides who it is, so one seed gives the same person in every placement.
+        """Draw a person, and return the truth about their face.
 
-        A `bare` person has no beard, and wears nothing on the head.
+        Args:
+            canvas: What to draw on.
+            rng: It alone decides who it is, so one seed gives one person in every placement.
+            placement: Where they are, and their expression.
+            bare: Whether to leave out the beard, long hair, and all that is worn on the head.
         """
         vertices = self._at_rest(rng, placement)
         at_rest = vertices[:NUM_LANDMARKS].copy()
@@ -132,6 +164,7 @@ class PersonRenderer:
         return rigid_transform(scaled, placement.centre_mm - scaled @ self._average_mm.mean(axis=0))
 
     def movement_mm(self, placement: Placement) -> np.ndarray:
+        """Return how far the placement's expression moves each of the (V, 3) vertices."""
         weights, pulled_mm = placement.expression.copy(), np.float32(0)
         for shape, gains, radius_mm in placement.pulls:
             moves_mm = self.model.expression[shape].reshape(-1, 3)[:NUM_LANDMARKS] * weights[shape]
@@ -186,4 +219,5 @@ def _dress(
 
 
 def load_people(head_model: Path) -> PersonRenderer:
+    """Return a renderer of people from the ICT-FaceKit model at that path."""
     return PersonRenderer(load_head_model(head_model))

@@ -22,7 +22,7 @@ CAMERA = Camera(square_pinhole(330, 211.5, 119.5), 424, 240, _SENSOR, seed=3)
 
 
 def _placement(phase: float) -> Placement:
-    """One lap of `phase`, from 0 to 2 pi, ends where it began."""
+    """Return the head's pose and expression at a `phase` of its loop, from 0 to 2 pi."""
     jaw, smile = 0.5 * max(np.sin(2 * phase), 0) ** 2, 0.8 * max(-np.sin(2 * phase), 0) ** 2
     return Placement(
         centre_mm=np.array([30 * np.sin(phase), 15, 560 + 25 * np.cos(phase)]),
@@ -35,6 +35,7 @@ def _placement(phase: float) -> Placement:
 
 
 def render_clip(head_model: Path, path: Path) -> None:
+    """Write the demo's depth, colour and true points as an .npz."""
     casts = ({_PERSON_SEED: _placement(n * 2 * np.pi / _FRAMES)} for n in range(_FRAMES))
     shots = list(render_sequence(load_people(head_model), CAMERA, casts))
     np.savez_compressed(
@@ -48,7 +49,7 @@ def render_clip(head_model: Path, path: Path) -> None:
 
 
 def draw_picture(clip: Path, path: Path) -> None:
-    """The depth, shaded, with the tracker's landmarks on it."""
+    """Write a picture of four frames of the clip's depth, with the tracker's landmarks on them."""
     tracker, panels, zoom = Tracker(mode="depth"), [], 2
     for number, frame in enumerate(open_source(clip)):
         faces = tracker.process(frame).faces

@@ -13,7 +13,7 @@ from depthmark.models.spec import WEIGHTS_FORMAT
 
 
 def export(network: nn.Module, stem: Path) -> None:
-    """`stem`.safetensors for PyTorch, and `stem`.onnx for ONNX Runtime."""
+    """Write `stem`.safetensors for PyTorch, and `stem`.onnx for ONNX Runtime."""
     network = network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     metadata = {"depthmark_format": str(WEIGHTS_FORMAT)}
     stem.parent.mkdir(parents=True, exist_ok=True)

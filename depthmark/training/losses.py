@@ -1,4 +1,4 @@
-"""What both routes' landmarkers learn besides their points."""
+"""Defines the losses that both routes' landmarkers have, besides those of their points."""
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from depthmark.training.loop import Batch, on_device
 _MIRRORED_EXPRESSIONS = [
     EXPRESSIONS.index(name) for group in EXPRESSION_GROUPS.values() for name in reversed(group)
 ]
-# Movements that barely show, and which a network would otherwise average away: the points of the
-# left side that each is seen by, and the weight that it adds to their errors.
+# A network would average these subtle movements away. Each has the points of the left side that
+# show it, and the weight that it adds to their errors.
 _SUBTLE = {
     "mouthFrown": ([54, 64], 2.5),
     "mouthLowerDown": ([55, 56, 57, 65, 66], 0.5),
@@ -44,7 +44,7 @@ def point_weights(batch: Batch) -> Tensor:
 
 
 def mirror_labels(labels: dict[str, np.ndarray]) -> None:
-    """In place, for a batch whose crops are flipped from left to right."""
+    """Change a batch's labels in place, to match crops that are flipped from left to right."""
     labels["points"][:] = labels["points"][:, MIRRORED_POINTS] * (-1, 1, 1)
     labels["origin"][:, 0] *= -1
     labels["axes"] *= np.array([(1, -1, -1), (-1, 1, 1)])
@@ -53,23 +53,26 @@ def mirror_labels(labels: dict[str, np.ndarray]) -> None:
 
 
 def on_faces(batch: Batch, values: Tensor) -> Tensor:
-    """The mean, leaving out the decoys."""
+    """Return the mean of the values over the batch's faces, leaving out its decoys."""
     present = batch["present"]
     return values[..., None].flatten(1).mean(dim=1) @ present / present.sum().clamp(min=1)
 
 
 def expression_errors(estimate: Tensor, truth: Tensor) -> Tensor:
-    """Clamping the idle shapes lets the output rest below zero, where it reads as exactly 0."""
+    """Return the squared errors of the weights. An idle shape may go below 0, which reads as 0."""
     return (torch.where(truth > 0, estimate, estimate.relu()) - truth) ** 2
 
 
 def face_losses(estimate: Estimate, batch: Batch, axis_error: Tensor) -> dict[str, Tensor]:
-    """`axis_error` is each point's error, scaled so that its mean is the sigma along one axis."""
+    """Return the loss of all outputs but the points, and figures to report.
+
+    `axis_error` is each point's error, scaled so that its mean is the sigma along one axis.
+    """
     spread = axis_error.detach() * torch.exp(-estimate.log_sigma)
     presence = cross_entropy(estimate.presence_logit, batch["present"])
     axes_error = on_faces(batch, (estimate.axes - batch["axes"]).norm(dim=-1))
     weighted = (
-        (0.5, spread + estimate.log_sigma),  # Laplace-like in the distance
+        (0.5, spread + estimate.log_sigma),  # This is a Laplace likelihood of the distance.
         (1, cross_entropy(estimate.visible_logit, batch["visible"], reduction="none")),
         (5, (estimate.log_size - batch["log_size"]).abs()),
         (0.05, (estimate.origin - batch["origin"]).norm(dim=-1)),

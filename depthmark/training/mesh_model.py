@@ -90,7 +90,8 @@ def _thin_symmetrically(
         poses_mm, half, np.unique(np.where(is_left, np.arange(len(twins)), twins)[landmarks])
     )
     whole = np.r_[half, twins[half[:, ::-1]]]
-    whole = whole[(np.bincount(whole.ravel())[whole] > 1).all(axis=1)]  # without the border's teeth
+    # This drops the triangles that stick out of the border.
+    whole = whole[(np.bincount(whole.ravel())[whole] > 1).all(axis=1)]
     kept = np.r_[landmarks, np.setdiff1d(whole, landmarks)]
     number = np.zeros(len(twins), int)
     number[kept] = range(len(kept))

@@ -2,6 +2,7 @@
 
 import threading
 import time
+
 import numpy as np
 import pytest
 from helpers import STARTING_S, fresh_result, posix_only, save_clip, take, wait_until

@@ -18,7 +18,7 @@ from depthmark.training.color.samples import to_crop_px
 from depthmark.training.loop import as_tensors
 
 _TREES, _DEPTH = 8, 8
-_SCATTER_PX = 1.6  # of the sampled patches around the truth
+_SCATTER_PX = 1.6  # Training patches are scattered this far around the true point.
 _PATCHES_PER_CROP = 4
 _CHUNK = 100
 
@@ -26,7 +26,7 @@ _CHUNK = 100
 def _crops(
     faces: list[np.void], backgrounds: list[np.ndarray], rng: Generator
 ) -> Iterator[tuple[list[Pyramid], np.ndarray]]:
-    """Pyramids and their true points, a few at a time."""
+    """Yield pyramids and their true points, a few at a time."""
     for start in range(0, len(faces), _CHUNK):
         chunk = faces[start : start + _CHUNK]
         errors = rng.normal(0, TRACKED_ERROR, (len(chunk), 4))
@@ -37,7 +37,7 @@ def _crops(
 def grow_forests(
     faces: list[np.void], backgrounds: list[np.ndarray], rng: Generator, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Forests.bits` and `Forests.leaves`."""
+    """Fit a forest for each landmark, and return `Forests.bits` and `Forests.leaves`."""
     all_codes, steps_px = [], []
     for pyramids, points in _crops(faces, backgrounds, rng):
         for (fine, *_), true_px in zip(pyramids, to_crop_px(points), strict=True):
@@ -57,7 +57,7 @@ def grow_forests(
 def fit_forest(
     codes: np.ndarray, steps_px: np.ndarray, seed: int, threads: int
 ) -> RandomForestRegressor:
-    """A code is a pattern, not a quantity, so each node asks for one of its bits."""
+    """Fit one landmark's forest. A code is a pattern and not a quantity, so nodes test its bits."""
     forest = RandomForestRegressor(
         _TREES,
         max_depth=_DEPTH,
@@ -70,7 +70,7 @@ def fit_forest(
 
 
 def to_arrays(forest: RandomForestRegressor) -> tuple[np.ndarray, np.ndarray]:
-    """A branch that ends early is continued with copies of its leaf."""
+    """Return a forest as full trees. A branch that ends early continues with copies of its leaf."""
     bits, leaves = [], []
     for tree in (estimator.tree_ for estimator in forest.estimators_):
         nodes, levels = np.zeros(1, int), []
@@ -89,7 +89,10 @@ def component_weights(
     truth: np.ndarray,
     components: dict[str, np.ndarray] = COMPONENTS,
 ) -> np.ndarray:
-    """Equation 9, for (faces, N, 2) shapes: the (N,) shares of `local` that err least."""
+    """Return the (N,) weights of `local` with the least error, for (faces, N, 2) shapes.
+
+    This is equation 9 of Gao et al. All the points of a face component share one weight.
+    """
     weights = np.zeros(start.shape[1])
     for points in components.values():
         step, wanted = (local - start)[:, points], (truth - start)[:, points]
@@ -106,7 +109,7 @@ def weigh_forests(
     backgrounds: list[np.ndarray],
     rng: Generator,
 ) -> np.ndarray:
-    """`Forests.weights`. On faces that they know, the networks would seem to need no help."""
+    """Return `Forests.weights`. The faces must be unseen, or the networks would seem perfect."""
     shapes: dict[str, list[tuple[np.ndarray, ...]]] = {name: [] for name in STARTS}
     for pyramids, truth in _crops(faces, backgrounds, rng):
         starts = landmarker(**as_tensors(landmarker_inputs(pyramids)))._asdict()

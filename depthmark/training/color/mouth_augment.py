@@ -1,4 +1,4 @@
-"""Makes an open mouth a shout, with its tongue. 300-W has few, and the head model no tongue."""
+"""Opens mouths wider and adds tongues, since photos have few and the head model has no tongue."""
 
 from typing import Any
 
@@ -12,13 +12,13 @@ from depthmark.training.color.samples import to_crop_px
 _UPPER_LIP, _LOWER_LIP, _INNER_LIPS = 62, 66, slice(60, 68)
 _MIN_OPENING_MM, _MAX_OPENING_MM, _FRONTAL_COS = 7.0, 55.0, 0.75
 _DROPPED_FRACTION, _TONGUE_FRACTION, _STICKING_OUT_FRACTION = 0.35, 0.3, 0.4
-_JAW_REACH_MM = 50.0  # to each side
+_JAW_REACH_MM = 50.0  # The jaw's movement fades over this distance to each side.
 _JAW_OPEN, _JAW_OPEN_MM = EXPRESSIONS.index("jawOpen"), 33.0
 _GRID_MM = ((np.arange(IMAGE_CROP_PX) - IMAGE_MIDDLE_PX) * IMAGE_PITCH_MM).astype(np.float32)
 
 
 def drop_jaw(crop: np.ndarray, points: np.ndarray, drop_mm: float) -> np.ndarray:
-    """Stretches the gap between the lips, and lowers what is under it. `points` move in place."""
+    """Return the crop with its lips stretched apart and its jaw lowered. `points` move in place."""
     middle_mm, top_mm = points[_UPPER_LIP, :2].tolist()
     opening_mm = float(points[_LOWER_LIP, 1]) - top_mm
 
@@ -50,7 +50,7 @@ def _with_tongue(crop: np.ndarray, points: np.ndarray, rng: Generator) -> np.nda
 
 
 def vary_mouth(crop: np.ndarray, labels: dict[str, Any], rng: Generator) -> np.ndarray:
-    """`labels` are changed to match."""
+    """Return the crop, perhaps with a wider mouth or a tongue, and change `labels` to match."""
     points = labels["points"]
     opening_mm = points[_LOWER_LIP, 1] - points[_UPPER_LIP, 1]
     is_plain = labels["axes"][0, 0] > _FRONTAL_COS and labels["visible"][_INNER_LIPS].all()

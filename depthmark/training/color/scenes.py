@@ -29,7 +29,7 @@ _MAX_FACES = 5
 # The faces are as in `training.depth.samples.TILE`.
 SCENE = np.dtype([("pixels", "u1", (SCENE_PX, SCENE_PX)), ("faces", "f4", (_MAX_FACES, 4))])
 _SEARCHED_PX, _FALSE_FACE_PX = 256, 176
-_PART_OF_FACE_PX = 70  # in a photo's sample, anything narrower is an ear, an eye or a collar
+_PART_OF_FACE_PX = 70  # In a photo's sample, anything narrower is an ear, an eye or a collar.
 _ROOM_PX = 384
 
 
@@ -90,7 +90,7 @@ class Gallery:
         """Return a piece of one pyramid level, with up to five faces and decoys."""
         scene = np.zeros((), SCENE)
         image = self._faceless(rng, SCENE_PX)
-        if rng.random() < 0.2:  # a face far too large for this level, or its hair and clothes
+        if rng.random() < 0.2:  # Show a face that is far too large for this level, or its hair.
             pixels = self._pick("photos", rng)["pixels"]
             span_px = log_uniform(rng, 60, 190)
             centre_px = rng.uniform(span_px / 2, len(pixels) - span_px / 2, 2)
@@ -102,7 +102,8 @@ class Gallery:
                 continue
             taken.append((centre_px, width_px))
             kind = rng.choice(["photos", "renders", "decoys", "nothing"], p=[0.55, 0.25, 0.1, 0.1])
-            if kind == "nothing":  # so that the seam around a face gives nothing away
+            # Paste some patches without a face, so that the seam gives nothing away.
+            if kind == "nothing":
                 pixels = cv2.convertScaleAbs(self._faceless(rng, SCENE_PX))
             else:
                 pixels = self._pick(kind, rng)["pixels"]
@@ -122,7 +123,8 @@ class Gallery:
         found = []
         in_photos = rng.random() < 0.25
         for _ in range(3):
-            if in_photos:  # only down the middle, for there may be bystanders at the sides
+            # Only the middle is searched, since there may be bystanders at the sides.
+            if in_photos:
                 image = self._pick("photos", rng)["pixels"]
             else:
                 image = cv2.convertScaleAbs(self._faceless(rng, _SEARCHED_PX))
