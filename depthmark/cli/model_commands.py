@@ -23,14 +23,18 @@ def train(
     head_model: Annotated[Path | None, Option(help="For color: ICT-FaceKit.")] = None,
     backgrounds: Annotated[Path | None, Option(help="For color: photos without faces.")] = None,
     mediapipe_python: Annotated[
-        Path | None, Option(help="For color: it labels the photos.")
+        Path | None, Option(help="For color: a Python with MediaPipe, which labels the photos.")
     ] = None,
     weights: Annotated[Path | None, Option(metavar="DIR", help="Weights to continue from.")] = None,
-    only: Annotated[Literal["landmarker", "detector"] | None, Option(help="For depth.")] = None,
-    fusion: Annotated[Literal["stacked", "per-map"], Option(help="For depth's maps.")] = "stacked",
+    only: Annotated[
+        Literal["landmarker", "detector"] | None, Option(help="For depth: train only this network.")
+    ] = None,
+    fusion: Annotated[
+        Literal["stacked", "per-map"], Option(help="For depth: how the attribute maps are joined.")
+    ] = "stacked",
     seed: Annotated[int, Option(min=0)] = 0,
-    renders: Annotated[int | None, Option(min=1, help="Fewer than the full recipe's.")] = None,
-    steps: Annotated[int | None, Option(min=1, help="Other than the full recipe's.")] = None,
+    renders: Annotated[int | None, Option(min=1, help="How many samples to render.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="How many steps to train for.")] = None,
     device: Annotated[Literal["cpu", "cuda"], Option(help="Where the networks learn.")] = "cpu",
     threads: Annotated[int, Option(min=1)] = min(os.cpu_count() or 1, 8),
     overwrite: o.Overwrite = False,
@@ -80,13 +84,23 @@ def evaluate(
     maps: Annotated[str | None, Option(help="Wang: some of the maps, like range,normal_x.")] = None,
     backbone: Annotated[str | None, Option(help="Wang: a timm model, hog, lbp or sift.")] = None,
     start: Annotated[
-        Literal["global", "mean"] | None, Option(help="Wang: its first shape.")
+        Literal["global", "mean"] | None, Option(help="Wang: the shape that is refined.")
     ] = None,
-    input_px: Annotated[int | None, Option(min=32, max=512, help="Wang: 224 by default.")] = None,
-    augment: Annotated[int | None, Option(min=1, max=6, help="Wang: views of a scan, 6.")] = None,
-    heads: Annotated[int | None, Option(min=3, help="Wang: how many to render, 300.")] = None,
-    layers: Annotated[str | None, Option(help="Gao: depths to compare, 1,3,6,12.")] = None,
-    steps: Annotated[int | None, Option(min=1, help="Gao: for each network, 1500.")] = None,
+    input_px: Annotated[
+        int | None, Option(min=32, max=512, help="Wang: the backbone's input size, 224 by default.")
+    ] = None,
+    augment: Annotated[
+        int | None, Option(min=1, max=6, help="Wang: views of each scan, 6 by default.")
+    ] = None,
+    heads: Annotated[
+        int | None, Option(min=3, help="Wang: heads to render, 300 by default.")
+    ] = None,
+    layers: Annotated[
+        str | None, Option(help="Gao: network depths to compare, 1,3,6,12 by default.")
+    ] = None,
+    steps: Annotated[
+        int | None, Option(min=1, help="Gao: training steps for each network, 1500 by default.")
+    ] = None,
 ) -> None:
     """Write a report on a data set, or print a benchmark's figures as JSON."""
     from depthmark.benchmarks.accuracy.run import NAMES, evaluate
@@ -134,7 +148,9 @@ def bench(
     ] = None,
     peer_python: Annotated[Path | None, Option(help="A Python that has MediaPipe.")] = None,
     clip: Annotated[str, Option(help="A file that shows one face, with colour.")] = "demo",
-    soak_frames: Annotated[int, Option(min=1000, help="For the memory part.")] = 100_000,
+    soak_frames: Annotated[
+        int, Option(min=1000, help="How many frames the memory part runs.")
+    ] = 100_000,
     mode: o.Mode = None,
     backend: o.Backend = None,
     weights: o.Weights = None,
