@@ -8,7 +8,7 @@ import numpy as np
 from depthmark.benchmarks.accuracy.common import NewTracker, distances, find, in_mm, mean, spaced
 from depthmark.benchmarks.accuracy.real.photos import read_test_photos
 from depthmark.benchmarks.accuracy.rendered.stills import SYNTHETIC_FRAMES, SYNTHETIC_SEED, renders
-from depthmark.engine.tracking.quality import GOOD_WITHIN_MM
+from depthmark.engine.tracking.quality import AVERAGE_EYE_SPAN_MM, GOOD_WITHIN_MM
 from depthmark.errors import DepthmarkError
 from depthmark.frame import Frame
 from depthmark.geometry import project
@@ -17,7 +17,6 @@ from depthmark.synthetic.person import load_people
 
 _THRESHOLDS = (0.5, 0.8, 0.95)
 _MIN_FACES = 10
-_EYE_SPAN_MM = 90.0
 
 
 def roc_area(scores: np.ndarray, is_bad: np.ndarray) -> float:
@@ -53,7 +52,7 @@ def on_photos(folder: Path, new_tracker: NewTracker, limit: int | None = None) -
         tracker.reset()
         if face := photo.among(tracker.process(Frame(color=photo.color)).faces):
             nme = photo.nme(face)
-            rows.append((face.score, nme, nme / 100 * _EYE_SPAN_MM))
+            rows.append((face.score, nme, nme / 100 * AVERAGE_EYE_SPAN_MM))
     return _summary(rows, "nme")
 
 

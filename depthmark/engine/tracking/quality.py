@@ -21,6 +21,7 @@ from depthmark.models.spec import JAW, WEIGHTS_DIR
 from depthmark.utils.compiled import compiled
 
 GOOD_WITHIN_MM = 3.5
+AVERAGE_EYE_SPAN_MM = 90.0  # It gives a photo's errors their size in millimetres.
 SCORE_FILE = WEIGHTS_DIR / "score.json"
 # A network draws a point that is just outside the frame inwards, so this band counts as outside.
 _EDGE_MM, _EDGE_SIGMAS = 2.0, 2.0
