@@ -1,6 +1,6 @@
 import json
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 
 import cv2
 import numpy as np
@@ -8,11 +8,14 @@ import pytest
 from helpers import DEMO, shared_data
 
 from depthmark import Frame, Tracker
+from depthmark.benchmarks.accuracy.run import evaluate
 from depthmark.capture.sources import open_source
 from depthmark.engine.backends.select import ONNX
 from depthmark.engine.core.batching import run
 from depthmark.engine.core.types import SensorData
+from depthmark.engine.depth.route import DepthRoute
 from depthmark.engine.preprocess import Preprocessor
+from depthmark.engine.tracking import estimator
 from depthmark.engine.tracking.estimator import FaceEstimator
 from depthmark.engine.tracking.quality import SCORE_FILE, is_convincing
 from depthmark.engine.tracking.tracks import TrackManager
@@ -99,6 +102,40 @@ def test_no_point_beyond_an_edge_of_the_frame_is_visible(mode, axis, side):
     assert face.visible.sum() > 25
 
 
+def test_a_mouth_that_the_frame_cuts_off_has_no_opening():
+    whole = next(islice(open_source(shared_data("clips") / "mannequin.npz"), 45, None))
+    (before,) = Tracker().process(whole).faces
+    bottom = round(before.points_px[62, 1])
+    cut = replace(whole, depth=whole.depth[:bottom].copy(), color=whole.color[:bottom].copy())
+    (face,) = Tracker().process(cut).faces
+    assert not face.visible[before.points_px[:, 1] >= bottom].any()
+    assert "mouth_opening" in before.distances_mm and "mouth_opening" not in face.distances_mm
+
+
+@pytest.mark.parametrize("mode", ["auto", "depth", "color"])
+def test_a_face_that_fills_the_frame_is_found(mode):
+    true_px = project(DEMO["true_points_mm"][0], K)
+    (left, top), (right, bottom) = true_px.min(0).astype(int), true_px.max(0).astype(int)
+    depth, color = (image[top:bottom, left:right].copy() for image in (DEPTH, COLOR))
+    filled = replace(frame(depth, color), K=K - np.outer((left, top, 0), (0, 0, 1)))
+    (face,) = Tracker(mode).process(filled).faces
+    errors_px = np.linalg.norm(face.points_px + (left, top) - true_px, axis=1)
+    assert errors_px[17:].mean() < 0.05 * (right - left)
+
+
+@pytest.mark.parametrize(
+    ("color", "faces"), [(STRIPES, 0), (STRIPES // 12, 1)], ids=["lit", "dark"]
+)
+def test_a_track_of_which_depth_is_unsure_ends_if_a_lit_image_shows_no_face(
+    color, faces, monkeypatch
+):
+    tracker = Tracker()
+    assert tracker.process(frame()).faces
+    monkeypatch.setattr(DepthRoute, "start_limits", (1, 0))
+    monkeypatch.setattr(estimator, "_CLEAR_SIGMA_MM", 0)
+    assert len(tracker.process(frame(color=color)).faces) == faces
+
+
 def half_covered(image, value):
     covered = image.copy()
     covered[round(project(DEMO["true_points_mm"][0, 30], K)[1]) :] = value
@@ -132,3 +169,7 @@ def test_the_score_was_calibrated_for_the_shipped_weights():
     assert json.loads(SCORE_FILE.read_bytes())["weights"] == Tracker().weights_hash, (
         "run python -m depthmark.training.score"
     )
+
+
+def test_the_score_finds_the_worst_tenth_of_rendered_faces():
+    assert evaluate("score", shared_data("ict-facekit"), limit=150)["roc_area"] >= 0.85

@@ -10,6 +10,7 @@ from typing import Any
 from depthmark.benchmarks.accuracy import eyes, score
 from depthmark.benchmarks.accuracy.real import (
     clips,
+    hard_faces,
     kinect,
     lids,
     movement,
@@ -53,6 +54,9 @@ _BENCHMARKS: dict[str, Benchmark] = {
     "neutral": real_fit.neutral,
     "nod": real_fit.nod,
     "rooms": rooms.rooms,
+    "masks": hard_faces.masks,
+    "profiles": hard_faces.profiles,
+    "cut-faces": hard_faces.cut_faces,
     "score": _by_folder(score.on_photos, score.on_renders),
     "kinect": kinect.kinect,
     "clips": clips.clips,
