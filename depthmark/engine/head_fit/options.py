@@ -7,6 +7,5 @@ FAST: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "arcp"},
     "_nrt": False,
-    "no_cfunc_wrapper": True,
 }
 PART = FAST | {"no_cpython_wrapper": True}  # for what only compiled code calls
