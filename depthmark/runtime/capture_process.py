@@ -34,6 +34,9 @@ _PERIOD_GAIN = 0.1
 class CaptureState(WorkerState):
     """What the supervisor keeps of a source while its capture process is restarted."""
 
+    next_index: int
+    start_ns: int
+    last_ns: int
     _fields_ = (
         ("name", ctypes.c_char * 300),  # This names the camera, once it has been opened.
         ("next_index", ctypes.c_uint64),

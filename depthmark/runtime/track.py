@@ -227,8 +227,8 @@ def _track_job(
     failures: list[str] = []
     try:
         chosen = settings.model_copy(update={"out": (out,)})
-        file = "demo" if path == DEMO_CLIP else str(path)
-        _noting_failure(failures, track_files, [file], chosen, True, True)
+        source = "demo" if path == DEMO_CLIP else str(path)
+        _noting_failure(failures, track_files, [source], chosen, True, True)
         if not failures or all(map(Path.exists, written.values())):
             for ending, its_path in written.items():
                 with its_path.open("rb") as file:

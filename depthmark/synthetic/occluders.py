@@ -14,7 +14,7 @@ from depthmark.synthetic.sensor_noise import smooth_noise
 
 # For each kind of mask: how far it stands off the mouth in mm, the exponent of its cross-section
 # (1 is a wedge and 2 an ellipse), how far it reaches round the cheeks, and its pleats' depth in mm.
-MASK_KINDS = {
+MASK_KINDS: dict[str, tuple[float, float, float, float]] = {
     "pleated": (5, 1.9, 1.0, 2.0),
     "cloth": (3, 1.7, 1.0, 0.3),
     "cup": (17, 2.1, 0.78, 0.0),

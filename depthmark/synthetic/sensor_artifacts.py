@@ -107,7 +107,7 @@ def add_skin_details(
     points_mm = points_mm.copy()
     points_mm[17:27] += down * rng.uniform(*_BROW_HAIR_BELOW_MM)
     sixteenths_px = (project(points_mm, canvas.K) * 16).round().astype(np.int32)
-    raised_mm = np.zeros_like(canvas.depth_mm)
+    raised_mm: np.ndarray = np.zeros_like(canvas.depth_mm)
     for lines, width_mm, heights_mm in _DETAILS:
         height_mm, width_px = rng.uniform(*heights_mm), max(round(width_mm * px_per_mm) - 1, 1)
         seen = [sixteenths_px[list(line)] for line in lines if visible[list(line)].mean() > 0.6]

@@ -88,7 +88,7 @@ def move_into_place(finished: Path, path: Path) -> None:
     """Rename `finished` to `path`, or copy it there if the system forbids the renaming."""
     try:
         finished.replace(path)
-    except PermissionError:  # Windows cannot replace a file that another program has open
+    except PermissionError:  # Windows cannot replace a file that another program has open.
         with finished.open("rb") as source, create_file(path, private=False) as target:
             shutil.copyfileobj(source, target)
         finished.unlink()

@@ -114,7 +114,7 @@ def _decode_rvl(data: np.ndarray) -> np.ndarray:
 
     The stream repeats a count of holes, a count of readings, and each reading's step from the last.
     """
-    width, height = _RVL_HEADER.unpack_from(data)
+    width, height = _RVL_HEADER.unpack_from(data.data)
     _check_size(width, height, MAX_SIDE_PX)
     numbers = _rvl_numbers(data[_RVL_HEADER.size :])
     runs, is_step = [], np.zeros(len(numbers), bool)
