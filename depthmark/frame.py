@@ -1,7 +1,7 @@
 """The `Frame`: one moment's images from a camera, with their calibration."""
 
-import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ MAX_COLOR_SIDE_PX = 12_000  # A phone takes photos that are 8,064 px wide.
 DEFAULT_PERIOD_NS = 33_333_333  # Frames that carry no time are taken to come at 30 Hz.
 _MAX_TANGENT = 4.0  # No pinhole camera sees further than 76 degrees from its axis.
 _LENS_SIZES = (4, 5, 8)
+_UINT16, _FLOAT64 = np.dtype(np.uint16), np.dtype(float)
 
 IMAGE_FIELDS = ("depth", "infrared", "color")  # `K` is for the first of them that a frame has.
 # The number of dimensions that each measured field has, in one frame.
@@ -82,7 +83,7 @@ class Frame:
         if self.depth is not None:
             self._check_depth()
         if self.infrared is not None:
-            self.infrared = _image("infrared", self.infrared, (), (np.uint8, np.uint16))
+            self.infrared = _image("infrared", self.infrared, (), ("uint8", "uint16"))
             self._check_aligned("infrared", self.infrared, "")
         if self.color is not None:
             self._check_color()
@@ -100,14 +101,20 @@ class Frame:
     @property
     def first_image(self) -> np.ndarray:
         """The depth, or else the infrared image, or else the colour image."""
+        if self.depth is not None:
+            return self.depth
         return next(image for name in IMAGE_FIELDS if (image := getattr(self, name)) is not None)
 
     def _check_depth(self) -> None:
         depth = _image("depth", self.depth, (), ())
-        self.depth = np.ascontiguousarray(depth, None if depth.dtype == np.uint16 else np.float32)
+        is_ready = depth.dtype is _UINT16 and depth.flags.c_contiguous
+        if not is_ready:
+            depth = np.ascontiguousarray(depth, None if depth.dtype == _UINT16 else np.float32)
+        self.depth = depth
         if self.depth_scale is None:
             raise DepthmarkError("depth_scale is missing: give metres per unit, 0.001 for mm")
-        self.depth_scale = float(_numbers("depth_scale", self.depth_scale, ()))
+        if type(self.depth_scale) is not float:
+            self.depth_scale = float(_numbers("depth_scale", self.depth_scale, ()))
         if not 1e-12 <= self.depth_scale <= 1e6:
             raise DepthmarkError(f"depth_scale must be metres per unit, not {self.depth_scale}")
         if self.K is None:
@@ -115,7 +122,7 @@ class Frame:
         self.K = _intrinsics("K", self.K, depth.shape)
 
     def _check_color(self) -> None:
-        self.color = _image("color", self.color, (3,), (np.uint8,))
+        self.color = _image("color", self.color, (3,), ("uint8",))
         if self.color_K is None:
             if self.depth_to_color is not None or self.color_distortion is not None:
                 raise DepthmarkError("depth_to_color and color_distortion need color_K")
@@ -136,32 +143,50 @@ class Frame:
             raise DepthmarkError(f"{name} is {image.shape} but depth is {self.depth.shape}{remedy}")
 
 
-def _image(
-    name: str, value: Any, channels: tuple[int, ...], dtypes: tuple[type, ...]
-) -> np.ndarray:
-    image = np.asarray(value)
-    if image.ndim != 2 + len(channels) or image.shape[2:] != channels:
-        wanted = ", ".join(["H", "W", *map(str, channels)])
-        raise DepthmarkError(f"{name} must have the shape ({wanted}), not {image.shape}")
-    limit_px = MAX_COLOR_SIDE_PX if name == "color" else MAX_SIDE_PX
-    if not 0 < min(image.shape) <= max(image.shape) <= limit_px:
-        raise DepthmarkError(f"{name} is {image.shape}: each side must be 1 to {limit_px} px")
-    if not (image.dtype in dtypes if dtypes else image.dtype.kind in "uif"):
-        wanted = " or ".join(dtype.__name__ for dtype in dtypes) or "integer or float"
-        raise DepthmarkError(f"{name} must be {wanted}, not {image.dtype}")
+def _image(name: str, value: Any, channels: tuple[int, ...], dtypes: tuple[str, ...]) -> np.ndarray:
+    image = value if type(value) is np.ndarray else np.asarray(value)
+    _check_layout(name, image.shape, image.dtype, channels, dtypes)
     return image
 
 
+@lru_cache(64)  # A camera's frames are all alike, and a check is slow while the caches are cold.
+def _check_layout(
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    channels: tuple[int, ...],
+    dtypes: tuple[str, ...],
+) -> None:
+    if len(shape) != 2 + len(channels) or shape[2:] != channels:
+        wanted = ", ".join(["H", "W", *map(str, channels)])
+        raise DepthmarkError(f"{name} must have the shape ({wanted}), not {shape}")
+    limit_px = MAX_COLOR_SIDE_PX if name == "color" else MAX_SIDE_PX
+    if not 0 < min(shape) <= max(shape) <= limit_px:
+        raise DepthmarkError(f"{name} is {shape}: each side must be 1 to {limit_px} px")
+    if not (dtype in dtypes if dtypes else dtype.kind in "uif"):
+        wanted = " or ".join(dtypes) or "integer or float"
+        raise DepthmarkError(f"{name} must be {wanted}, not {dtype}")
+
+
 def _numbers(name: str, value: Any, shape: tuple[int, ...] | None) -> np.ndarray:
+    """Return a copy of the value as an array of finite floats."""
+    if type(value) is np.ndarray and value.dtype is _FLOAT64 and value.shape == shape:
+        _check_finite(name, value.tobytes())
+        return value.copy()
     try:
         numbers = np.array(value, float, order="C")
     except (TypeError, ValueError, OverflowError):
         raise DepthmarkError(f"{name} must be made of numbers") from None
     if shape not in (None, numbers.shape):
         raise DepthmarkError(f"{name} must have the shape {shape}, not {numbers.shape}")
-    if not all(map(math.isfinite, numbers.ravel().tolist())):
-        raise DepthmarkError(f"{name} must be finite")
+    _check_finite(name, numbers.tobytes())
     return numbers
+
+
+@lru_cache(64)
+def _check_finite(name: str, floats: bytes) -> None:
+    if not np.isfinite(np.frombuffer(floats)).all():
+        raise DepthmarkError(f"{name} must be finite")
 
 
 def _distortion(name: str, value: Any) -> np.ndarray:
@@ -175,6 +200,13 @@ def _distortion(name: str, value: Any) -> np.ndarray:
 
 def _intrinsics(name: str, value: Any, image_shape: tuple[int, ...]) -> np.ndarray:
     K = _numbers(name, value, (3, 3))
+    _check_pinhole(name, K.tobytes(), image_shape)
+    return K
+
+
+@lru_cache(64)
+def _check_pinhole(name: str, floats: bytes, image_shape: tuple[int, ...]) -> None:
+    K = np.frombuffer(floats).reshape(3, 3)
     (fx, _, cx), (_, fy, cy), last_row = K.tolist()
     if last_row != [0, 0, 1] or fx <= 0 or fy <= 0:
         raise DepthmarkError(f"{name} must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]: {K.tolist()}")
@@ -183,7 +215,6 @@ def _intrinsics(name: str, value: Any, image_shape: tuple[int, ...]) -> np.ndarr
         raise DepthmarkError(
             f"the intrinsics {name} must be in pixels of the {width}x{height} image: {K.tolist()}"
         )
-    return K
 
 
 def _whole_number(name: str, value: Any) -> int:

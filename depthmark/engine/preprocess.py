@@ -91,7 +91,10 @@ class Preprocessor:
         if self._checked_scale != scale and _check_unit(frame.depth, scale):
             self._checked_scale = scale
         readings, K = undistort_depth(frame.depth, frame.K, frame.depth_distortion)
-        return DepthImage(readings, frame.depth_scale * 1000, K)
+        # Frames from a socket are read-only. If all are, numba compiles for only the one kind.
+        readings = readings.view()
+        readings.setflags(False)
+        return DepthImage(readings, scale * 1000, K)
 
     def _intrinsics(self, frame: Frame) -> np.ndarray:
         """Return the frame's K, or else that of the last frame of its size, or an assumed one."""

@@ -124,7 +124,9 @@ class Tracker:
             DepthmarkError: The frame lacks what the mode needs, or its depth has a wrong unit.
         """
         preprocessor, tracks = self._camera(frame.source)
-        return self._track({frame.source: (tracks, preprocessor.prepare(frame))})[0]
+        now = preprocessor.prepare(frame)
+        run(tracks.update(now.sensors, now.elapsed_s))
+        return self._report(frame.source, tracks, now)
 
     def process_many(self, frames: Iterable[Frame]) -> Iterator[Result]:
         """Process many frames, and run neighbouring frames of different sources as one batch.

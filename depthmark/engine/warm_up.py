@@ -3,7 +3,6 @@
 import copy
 import logging
 import math
-from itertools import product
 
 import numpy as np
 from numba.core.event import Event, Listener
@@ -52,9 +51,9 @@ def warm_up(estimator: FaceEstimator) -> Task[None]:
     blank = np.zeros((64, 64), np.uint16)
     sensors = SensorData(DepthImage(blank, 1.0, camera.K), [CameraImage(blank, camera)])
     if "depth" in estimator.routes:
-        for dtype, writeable in product((np.uint16, np.float32), (True, False)):
+        for dtype in (np.uint16, np.float32):
             wall = DepthImage(np.full((64, 64), 700, dtype), 1.0, camera.K)
-            wall.readings.flags.writeable = writeable
+            wall.readings.flags.writeable = False
             estimator.depth.detect(wall)
             face = yield from estimator.depth.measure(wall, view, ONE_PASS)
             SkullTracker().apply(face, wall)

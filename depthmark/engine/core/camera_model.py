@@ -42,7 +42,8 @@ def to_pixels(
     """Project (N, 3) points to (N, 2) pixels, through a (4, 4) transform and a lens."""
     lens = lens_coefficients(distortion)
     pixels = np.empty((len(points_mm), 2), np.float32)
-    for n, point in enumerate(points_mm):
+    for n in range(len(points_mm)):
+        point = points_mm[n]
         z = dot(to_camera[2], point) + to_camera[2, 3]
         x = (dot(to_camera[0], point) + to_camera[0, 3]) / z
         y = (dot(to_camera[1], point) + to_camera[1, 3]) / z

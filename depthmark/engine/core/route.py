@@ -2,21 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from depthmark.engine.core.batching import Outputs, Task, gather
-from depthmark.engine.core.types import Measurement, Modality
+from depthmark.engine.core.statistics import median
+from depthmark.engine.core.types import NO_BIAS_MM, Measurement, Modality
 from depthmark.engine.core.view import (
     CropView,
+    centre_view,
     dot,
     look_at,
-    look_at_rotation,
     pose_from_axes,
     unproject,
 )
-from depthmark.models.spec import MIRRORED_POINTS
+from depthmark.models.spec import MIRRORED_POINTS, NUM_LANDMARKS
 from depthmark.utils.compiled import compiled
 
 SIZE_LIMITS = (0.55, 1.35)
@@ -41,7 +42,7 @@ class Route(ABC, Generic[Sensed]):
     start_limits: ClassVar[tuple[float, float]]  # The least score, and the most sigma in mm.
     keep_limits: ClassVar[tuple[float, float]]
     # These two become the fields of `Measurement` that have their names.
-    bias_sigma_mm: ClassVar[np.ndarray | float] = 0.0
+    bias_sigma_mm: ClassVar[np.ndarray] = NO_BIAS_MM
     lids_measured: ClassVar[tuple[bool, bool]] = (True, True)
 
     @abstractmethod
@@ -89,71 +90,79 @@ class Route(ABC, Generic[Sensed]):
         if mirrored:
             points = points.take(MIRRORED_POINTS, axis=1)
             points[..., 0] *= -1
-        points_mm, centre_mm, pose, next_rotation, is_centred = _to_camera(
-            points, output["origin"], output["axes"], *view
+        fields = _decode(
+            points,
+            output["log_sigma"],
+            output["visible_logit"],
+            output["presence_logit"],
+            output["log_size"],
+            output["origin"],
+            output["axes"],
+            *view,
         )
-        sigma_mm, median_sigma_mm, visible = _decode_uncertainty(
-            output["log_sigma"], output["visible_logit"], view.head_scale
-        )
-        log_size, (x_mm, y_mm, z_mm) = output["log_size"].item(), centre_mm.tolist()
-        head_scale = min(max(view.head_scale * math.exp(log_size), SIZE_LIMITS[0]), SIZE_LIMITS[1])
-        score = 0.5 + 0.5 * math.tanh(output["presence_logit"].item() / 2)
-        score = score if z_mm > _NEAREST_MM else 0.0
+        score, median_sigma_mm, points_mm, sigma_mm, visible, pose, centre_mm = fields[:7]
         return Measurement(
-            modality=self.modality,
-            score=score,
-            median_sigma_mm=median_sigma_mm,
-            can_start_track=score >= self.start_limits[0]
-            and median_sigma_mm <= self.start_limits[1],
-            can_keep_track=score >= self.keep_limits[0] and median_sigma_mm <= self.keep_limits[1],
-            points_mm=points_mm,
-            sigma_mm=sigma_mm,
-            visible=visible,
-            pose=pose,
-            expression=output["expression"][0],
-            centre_mm=centre_mm,
-            next_view=CropView(next_rotation, math.hypot(x_mm, y_mm, z_mm), head_scale),
-            converged=is_centred and abs(log_size) < _CONVERGED_LOG_SIZE,
-            bias_sigma_mm=self.bias_sigma_mm,
-            lids_measured=self.lids_measured,
-            iris_mm=output.get("iris_mm"),
-            gaze_by_eye=output.get("gaze_by_eye"),
+            self.modality,
+            score,
+            median_sigma_mm,
+            score >= self.start_limits[0] and median_sigma_mm <= self.start_limits[1],
+            score >= self.keep_limits[0] and median_sigma_mm <= self.keep_limits[1],
+            points_mm,
+            sigma_mm,
+            visible,
+            pose,
+            output["expression"][0],
+            centre_mm,
+            CropView(*fields[7:10]),
+            fields[10],
+            self.bias_sigma_mm,
+            self.lids_measured,
+            output.get("iris_mm"),
+            output.get("gaze_by_eye"),
         )
 
 
-@compiled
-def _decode_uncertainty(
-    log_sigma: np.ndarray, visible_logit: np.ndarray, head_scale: float
-) -> tuple[np.ndarray, float, np.ndarray]:
-    """Return each point's sigma, their median on a head of average size, and which are visible."""
-    sigma = np.exp(log_sigma[0])
-    return sigma * np.float32(head_scale), np.sort(sigma)[len(sigma) // 2], visible_logit[0] > 0
-
-
-@compiled
-def _to_camera(
+@compiled(error_model="numpy")
+def _decode(
     points: np.ndarray,
+    log_sigma: np.ndarray,
+    visible_logit: np.ndarray,
+    presence_logit: np.ndarray,
+    log_size: np.ndarray,
     origin: np.ndarray,
     axes: np.ndarray,
     rotation: np.ndarray,
     distance_mm: float,
     head_scale: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
-    """Convert the network's outputs from crop coordinates to the camera's.
+) -> tuple[Any, ...]:
+    """Convert the network's outputs, with their batch axis, from a view to the camera's frame.
 
-    Return the (68, 3) points, their centre, the pose, the next view's rotation, and whether this
-    view was already near the next.
+    Return the fields of a `Measurement`: score, median_sigma_mm, points_mm, sigma_mm, visible,
+    pose, centre_mm, the three of next_view, and converged.
     """
     points_mm = unproject(points[0], rotation, distance_mm, head_scale)
-    centre_mm = points_mm.sum(axis=0) / len(points_mm)
-    right, down = np.zeros((2, 3))
+    right, down = np.zeros(3), np.zeros(3)
     for i in range(3):
-        right += axes[0, 0, i] * rotation[i]
-        down += axes[0, 1, i] * rotation[i]
+        for j in range(3):
+            right[j] += axes[0, 0, i] * rotation[i, j]
+            down[j] += axes[0, 1, i] * rotation[i, j]
     pose = pose_from_axes(right, down, unproject(origin, rotation, distance_mm, head_scale)[0])
-    shift_mm = np.sqrt(((centre_mm - rotation[2] * distance_mm) ** 2).sum()) / head_scale
-    next_rotation = look_at_rotation(centre_mm, pose[:3, 1].copy())
-    is_centred = (
-        shift_mm < CONVERGED_MM and dot(next_rotation[1], rotation[1]) > _CONVERGED_COS_ROLL
+    centre_mm, next_rotation, next_mm = centre_view(points_mm, pose)
+    next_scale = min(max(head_scale * math.exp(log_size[0]), SIZE_LIMITS[0]), SIZE_LIMITS[1])
+    square_shift = next_mm**2 + distance_mm * (distance_mm - 2 * dot(centre_mm, rotation[2]))
+    converged = (
+        square_shift < (CONVERGED_MM * head_scale) ** 2
+        and dot(next_rotation[1], rotation[1]) > _CONVERGED_COS_ROLL
+        and abs(log_size[0]) < _CONVERGED_LOG_SIZE
     )
-    return points_mm, centre_mm, pose, next_rotation, is_centred
+
+    sigma_mm, visible = np.empty(NUM_LANDMARKS, np.float32), np.empty(NUM_LANDMARKS, np.bool_)
+    for n in range(NUM_LANDMARKS):
+        sigma_mm[n], visible[n] = math.exp(log_sigma[0, n]) * head_scale, visible_logit[0, n] > 0
+    score = (
+        1 / (1 + math.exp(-np.float64(presence_logit[0]))) if centre_mm[2] > _NEAREST_MM else 0.0
+    )
+    return (
+        score, median(sigma_mm) / head_scale, points_mm, sigma_mm, visible, pose, centre_mm,
+        next_rotation, next_mm, next_scale, converged,
+    )  # fmt: skip

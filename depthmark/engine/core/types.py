@@ -1,16 +1,18 @@
 """What the stages of the engine hand to each other."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from depthmark.engine.core.camera_model import IDENTITY, CameraModel
-from depthmark.engine.core.view import CropView, dot, look_at
+from depthmark.engine.core.view import CropView, centre_view, compose, transformed
+from depthmark.models.spec import NUM_LANDMARKS
 from depthmark.utils.compiled import compiled
 
 # A "color_scaled" face has its shape from an image and its distance from depth. A "color" face has
 # only an assumed distance.
 Modality = Literal["depth", "fused", "color_scaled", "color"]
+NO_BIAS_MM = np.zeros(NUM_LANDMARKS, np.float32)
 _NO_EYES = np.full((2, 3), np.nan), np.full((2, 3), np.nan)
 
 
@@ -59,8 +61,8 @@ class Measurement(NamedTuple):
         centre_mm: The mean of the points.
         next_view: The view that is centred on this measurement.
         converged: Whether the view that it was taken in was already near `next_view`.
-        bias_sigma_mm: The deviation of the error that the networks do not know of, for all points
-            or for each. That error lasts from frame to frame, so smoothing cannot lessen it.
+        bias_sigma_mm: The deviation of each point's error that the networks do not know of. That
+            error lasts from frame to frame, so smoothing cannot lessen it.
         lids_measured: Whether an image showed the lids of the right eye, and of the left. Depth
             alone only guesses how far an eye is open.
         iris_mm: The (2, 3) centres of the right and the left iris, or None without an image. The
@@ -81,7 +83,7 @@ class Measurement(NamedTuple):
     centre_mm: np.ndarray
     next_view: CropView
     converged: bool
-    bias_sigma_mm: np.ndarray | float = 0.0
+    bias_sigma_mm: np.ndarray = NO_BIAS_MM
     lids_measured: tuple[bool, bool] = (True, True)
     iris_mm: np.ndarray | None = None
     gaze_by_eye: np.ndarray | None = None
@@ -96,7 +98,7 @@ class Measurement(NamedTuple):
     @property
     def total_sigma_mm(self) -> np.ndarray:
         """Each point's standard deviation along each axis, with every known source of error."""
-        return np.hypot(self.sigma_mm, self.bias_sigma_mm)
+        return _hypot(self.sigma_mm, self.bias_sigma_mm)
 
     @property
     def is_shaped_by_image(self) -> bool:
@@ -112,33 +114,50 @@ class Measurement(NamedTuple):
         """
         if transform is IDENTITY and scale == 1:
             return self
-        points_mm, centre_mm, pose = _move(self.points_mm, self.pose, transform, scale)
-        iris_mm, gaze_by_eye = self.iris_mm, self.gaze_by_eye
-        if iris_mm is not None and gaze_by_eye is not None:
-            rotation = transform[:3, :3].T
-            iris_mm = iris_mm @ rotation * scale + transform[:3, 3]
-            gaze_by_eye = gaze_by_eye @ rotation
+        points_mm, sigma_mm, pose, iris_mm, gaze_by_eye, centre_mm, rotation, distance_mm = _move(
+            self.points_mm, self.sigma_mm, self.pose, *self.eyes, transform, float(scale)
+        )
+        has_eyes = self.iris_mm is not None
         return self._replace(
             points_mm=points_mm,
-            sigma_mm=self.sigma_mm * np.float32(scale),
+            sigma_mm=sigma_mm,
             pose=pose,
             centre_mm=centre_mm,
-            next_view=look_at(centre_mm, pose[:3, 1].copy(), self.next_view.head_scale * scale),
-            iris_mm=iris_mm,
-            gaze_by_eye=gaze_by_eye,
+            next_view=CropView(rotation, distance_mm, self.next_view.head_scale * scale),
+            iris_mm=iris_mm if has_eyes else None,
+            gaze_by_eye=gaze_by_eye if has_eyes else None,
         )
 
 
 @compiled
+def _hypot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return `np.hypot`, which takes several times as long to call while the caches are cold."""
+    both = np.empty(len(first), np.float32)
+    for n in range(len(first)):
+        both[n] = np.sqrt(first[n] * first[n] + second[n] * second[n])
+    return both
+
+
+@compiled
 def _move(
-    points_mm: np.ndarray, pose: np.ndarray, transform: np.ndarray, scale: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the (N, 3) points, their centre and the pose, scaled and then transformed."""
-    moved_mm, moved_pose = np.empty_like(points_mm), pose.copy()
-    for i in range(3):
-        for n, point in enumerate(points_mm):
-            moved_mm[n, i] = dot(transform[i], point) * scale + transform[i, 3]
-        for j in range(3):
-            moved_pose[i, j] = dot(transform[i], pose[:, j])
-        moved_pose[i, 3] = dot(transform[i], pose[:, 3]) * scale + transform[i, 3]
-    return moved_mm, moved_mm.sum(axis=0) / len(moved_mm), moved_pose
+    points_mm: np.ndarray,
+    sigma_mm: np.ndarray,
+    pose: np.ndarray,
+    iris_mm: np.ndarray,
+    gaze_by_eye: np.ndarray,
+    transform: np.ndarray,
+    scale: float,
+) -> tuple[Any, ...]:
+    """Return the first five arguments scaled and transformed, and then their `centre_view`."""
+    moved_mm, moved_pose = (
+        transformed(points_mm, transform, scale, 1.0),
+        compose(transform, pose, scale),
+    )
+    moved_sigma_mm = np.empty(len(sigma_mm), np.float32)
+    for n in range(len(sigma_mm)):
+        moved_sigma_mm[n] = sigma_mm[n] * scale
+    eyes = (
+        transformed(iris_mm, transform, scale, 1.0),
+        transformed(gaze_by_eye, transform, 1.0, 0.0),
+    )
+    return (moved_mm, moved_sigma_mm, moved_pose) + eyes + centre_view(moved_mm, moved_pose)

@@ -24,6 +24,15 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
+@compiled
+def along_axis(pose: np.ndarray, axis: int, point_mm: np.ndarray) -> float:
+    """Return one coordinate of a point, in the frame that a (4, 4) pose places."""
+    total_mm = 0.0
+    for i in range(3):
+        total_mm += pose[i, axis] * (point_mm[i] - pose[i, 3])
+    return total_mm
+
+
 @compiled(error_model="numpy")
 def look_at_rotation(forward: np.ndarray, down: np.ndarray) -> np.ndarray:
     """Return the rows x, y, z of a frame with z along `forward` and y nearest to `down`."""
@@ -46,6 +55,17 @@ def look_at(centre_mm: np.ndarray, down: np.ndarray, head_scale: float) -> CropV
     return CropView(look_at_rotation(centre_mm, down), math.hypot(*centre_mm.tolist()), head_scale)
 
 
+@compiled(error_model="numpy")
+def centre_view(points_mm: np.ndarray, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the mean of a face's points, and the rotation and distance of the view of it."""
+    centre_mm, down = np.zeros(3), np.empty(3)
+    for i in range(3):
+        down[i] = pose[i, 1]
+        for n in range(len(points_mm)):
+            centre_mm[i] += points_mm[n, i] / len(points_mm)
+    return centre_mm, look_at_rotation(centre_mm, down), np.sqrt(dot(centre_mm, centre_mm))
+
+
 def to_crop(points_mm: np.ndarray, view: CropView) -> np.ndarray:
     """Return (N, 3) points of the camera's frame in the crop coordinates of `view`."""
     points = points_mm @ view.rotation.T
@@ -54,7 +74,7 @@ def to_crop(points_mm: np.ndarray, view: CropView) -> np.ndarray:
     return points / view.head_scale
 
 
-@compiled
+@compiled(error_model="numpy")
 def unproject(
     points: np.ndarray, rotation: np.ndarray, distance_mm: float, head_scale: float
 ) -> np.ndarray:
@@ -69,16 +89,60 @@ def unproject(
     return points_mm
 
 
-@compiled
+@compiled(error_model="numpy")
 def pose_from_axes(right: np.ndarray, down: np.ndarray, origin_mm: np.ndarray) -> np.ndarray:
     """Return the rigid (4, 4) transform nearest to two rough axes, trusting each alike."""
     # Their sum and difference are perpendicular, and lie at 45 degrees to both.
-    right, down = right / np.sqrt((right**2).sum() + 1e-12), down / np.sqrt((down**2).sum() + 1e-12)
-    forward, difference, between = look_at_rotation(right + down + 1e-9, right - down)
+    per_right, per_down = (
+        1 / np.sqrt(dot(right, right) + 1e-12),
+        1 / np.sqrt(dot(down, down) + 1e-12),
+    )
+    both, apart = np.empty(3), np.empty(3)
+    for i in range(3):
+        both[i] = right[i] * per_right + down[i] * per_down + 1e-9
+        apart[i] = right[i] * per_right - down[i] * per_down
+    axes = look_at_rotation(both, apart)
     pose = np.zeros((4, 4))
     for i in range(3):
-        pose[i, 0] = (between[i] + difference[i]) * 0.5**0.5
-        pose[i, 1] = (between[i] - difference[i]) * 0.5**0.5
-        pose[i, 2], pose[i, 3] = forward[i], origin_mm[i]
+        pose[i, 0] = (axes[2, i] + axes[1, i]) * 0.5**0.5
+        pose[i, 1] = (axes[2, i] - axes[1, i]) * 0.5**0.5
+        pose[i, 2], pose[i, 3] = axes[0, i], origin_mm[i]
     pose[3, 3] = 1
     return pose
+
+
+@compiled
+def transformed(
+    points: np.ndarray, transform: np.ndarray, scale: float, shift: float
+) -> np.ndarray:
+    """Return (N, 3) points scaled and then transformed. `shift` is 1, or 0 for directions."""
+    moved = np.empty((len(points), 3))
+    for n in range(len(points)):
+        for i in range(3):
+            moved[n, i] = dot(transform[i], points[n]) * scale + transform[i, 3] * shift
+    return moved
+
+
+@compiled
+def compose(transform: np.ndarray, pose: np.ndarray, scale: float) -> np.ndarray:
+    """Return the (4, 4) product `transform @ pose`, with the pose's origin scaled first."""
+    product = np.zeros((4, 4))
+    for i in range(3):
+        for j in range(4):
+            for k in range(3):
+                product[i, j] += transform[i, k] * pose[k, j]
+        product[i, 3] = product[i, 3] * scale + transform[i, 3]
+    product[3, 3] = 1
+    return product
+
+
+@compiled
+def inverse(transform: np.ndarray) -> np.ndarray:
+    """Return the inverse of a rigid (4, 4) transform."""
+    back = np.zeros((4, 4))
+    for i in range(3):
+        for j in range(3):
+            back[i, j] = transform[j, i]
+            back[i, 3] -= transform[j, i] * transform[j, 3]
+    back[3, 3] = 1
+    return back

@@ -14,7 +14,7 @@ from depthmark.models.spec import CROP_PITCH_MM, CROP_PX, CROP_RANGE_MM
 from depthmark.utils.compiled import compiled
 
 _SAME_SURFACE_MM = 20.0
-_FILL_PASSES = 2  # the radius of the attribute maps' window
+_FILL_PASSES = 2  # This is the radius of the attribute maps' window.
 
 
 def fill_crop(
@@ -43,9 +43,9 @@ def _resample(
     same_surface = np.float32(_SAME_SURFACE_MM * head_scale / mm_per_unit)
     centre, limit = np.float32(distance_mm / head_scale), np.float32(CROP_RANGE_MM)
     # Each row takes three passes, so that only the reading of pixels is not vectorised.
-    xs, ys, gains, txs, tys = np.empty((5, CROP_PX), np.float32)
-    taps = np.empty((4, CROP_PX), np.float32)
-    crop[1, 0, 0] = _fetch(depth, K, rotation, step)  # an unused result would be optimised away
+    rows = np.empty((9, CROP_PX), np.float32)
+    taps, xs, ys, gains, txs, tys = rows[:4], rows[4], rows[5], rows[6], rows[7], rows[8]
+    crop[1, 0, 0] = _fetch(depth, K, rotation, step)  # Unused, it would be optimised away.
     for row in range(CROP_PX):
         _aim(xs, ys, gains, K, rotation, step, row)
         for column in range(CROP_PX):
@@ -70,7 +70,7 @@ def _resample(
 
 @compiled(error_model="numpy")
 def _fetch(depth: np.ndarray, K: np.ndarray, rotation: np.ndarray, step: float) -> int:
-    """Brings the face into the cache in one sweep. Missing it row by row takes twice as long."""
+    """Bring the face into the cache in one sweep. Missing it row by row takes twice as long."""
     reach_px = min(CROP_PX / 2 * step * K[0, 0], 2 * CROP_PX)
     x, y = (
         rotation[2, 0] / rotation[2, 2] * K[0, 0] + K[0, 2],
@@ -95,7 +95,7 @@ def _aim(
     step: float,
     row: int,
 ) -> None:
-    """For one row of the crop: the source pixels, and the factor from their z to the crop's."""
+    """Write one row's source pixels, and the factors from their z to the crop's."""
     middle = (CROP_PX - 1) / 2
     v = (row - middle) * step
     x0, y0, z0 = (
@@ -115,7 +115,7 @@ def _aim(
 
 @compiled(error_model="numpy", inline="always")
 def _interpolate(taps: np.ndarray, column: int, tx: Any, ty: Any, same_surface: Any) -> Any:
-    """Bilinear, but never across a hole or an edge. Not above 0 if the nearest tap is a hole."""
+    """Interpolate bilinearly, but never across an edge. Return 0 if the nearest tap is a hole."""
     a, b, c, d = taps[0, column], taps[1, column], taps[2, column], taps[3, column]
     zero, one, half = np.float32(0), np.float32(1), np.float32(0.5)
     upper, lower = a if tx < half else b, c if tx < half else d

@@ -13,16 +13,19 @@ from depthmark.models.spec import DETECTOR_CHANNELS
 from depthmark.utils.compiled import compiled
 
 LEVEL_FOCALS_PX = (40.0, 80.0, 160.0)
-FACE_PITCH_MM = (4.2, 11.5)  # the width of a level's pixel, on the faces that it answers for
-_SCENE_PITCH_MM = (1.5, 14.0)  # what it sees around them
+FACE_PITCH_MM = (4.2, 11.5)  # A level's pixel is so wide on the faces that it answers for.
+_SCENE_PITCH_MM = (1.5, 14.0)  # It sees this much around them.
 
 
 class Level(NamedTuple):
-    pitch_mm: np.ndarray  # (H, W): distance over focal length, 0 where there is nothing to see
+    """The depth frame at one focal length."""
+
+    pitch_mm: np.ndarray  # (H, W): distance over focal length, or 0 where there is nothing to see.
     K: np.ndarray
 
 
 def make_level(depth: np.ndarray, mm_per_unit: float, K: np.ndarray, focal_px: float) -> Level:
+    """Return the frame as a camera of this focal length would see it."""
     step_x, step_y = K[0, 0] / focal_px, K[1, 1] / focal_px
     pitch_mm = _subsample(depth, step_x, step_y, mm_per_unit / focal_px)
     centre_x, centre_y = (K[0, 2] + 0.5) / step_x - 0.5, (K[1, 2] + 0.5) / step_y - 0.5
@@ -32,12 +35,11 @@ def make_level(depth: np.ndarray, mm_per_unit: float, K: np.ndarray, focal_px: f
 @compiled
 def _subsample(depth: np.ndarray, step_x: float, step_y: float, gain: float) -> np.ndarray:
     height, width = int(depth.shape[0] / step_y + 1e-6), int(depth.shape[1] / step_x + 1e-6)
-    columns = ((np.arange(width) + 0.5) * step_x).astype(np.uint32)
     pitch_mm = np.empty((height, width), np.float32)
     for row in range(height):
         source = depth[int((row + 0.5) * step_y)]
         for column in range(width):
-            pitch = source[columns[column]] * gain
+            pitch = source[np.uint32((column + 0.5) * step_x)] * gain
             seen = _SCENE_PITCH_MM[0] < pitch < _SCENE_PITCH_MM[1]
             pitch_mm[row, column] = pitch if seen else 0.0
     return pitch_mm
@@ -45,7 +47,7 @@ def _subsample(depth: np.ndarray, step_x: float, step_y: float, gain: float) -> 
 
 @compiled(error_model="numpy")
 def detector_input(pitch_mm: np.ndarray, focal_px: float) -> np.ndarray:
-    """(4, H, W): validity, scale, and the surface's slope along x and y, squashed to -1..1."""
+    """Return (4, H, W): validity, scale, and the slopes along x and y, squashed to -1..1."""
     height, width = pitch_mm.shape
     one, focal = np.float32(1), np.float32(focal_px)
     channels = np.zeros((DETECTOR_CHANNELS, height, width), np.float32)

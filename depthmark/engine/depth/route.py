@@ -18,6 +18,13 @@ _COVERED_BY_MM = 12.0
 
 
 class DepthRoute(Route[DepthImage]):
+    """Measures faces in depth, with the stages of Wang et al. (2018).
+
+    Args:
+        load: Gives the network of a name.
+        refine: False stops at the global estimate.
+    """
+
     modality = "depth"
     bias_sigma_mm, lids_measured = BIAS_SIGMA_MM, (False, False)
     start_limits, keep_limits = (0.999, 4.5), (0.5, 7.0)
@@ -27,6 +34,7 @@ class DepthRoute(Route[DepthImage]):
         self._points = "points" if refine else "global_points"
 
     def detect(self, depth: DepthImage, quarter_turns: int = 0) -> list[Detection]:
+        """Return the faces that so many quarter turns make upright, the likeliest first."""
         return detect_faces(self.detector, *depth, quarter_turns)
 
     def _estimate(
@@ -34,18 +42,23 @@ class DepthRoute(Route[DepthImage]):
     ) -> Task[tuple[Outputs, CropView]]:
         crop = np.empty((1, 2, CROP_PX, CROP_PX), np.float32)
         fill_crop(crop[0], *sensed, view)
-        output = yield from infer(self._landmarker, crop[..., ::-1].copy() if mirrored else crop)
+        crop = crop[..., ::-1].copy() if mirrored else crop
+        output = yield from infer(self._landmarker, crop)
         output["points"] = output[self._points]
-        _hide_covered(output["visible_logit"][0], output["points"][0], crop[0, 0])
+        _hide_covered(output["visible_logit"], output["points"], crop)
         return output, view
 
 
 @compiled
-def _hide_covered(visible_logit: np.ndarray, points: np.ndarray, depth_mm: np.ndarray) -> None:
-    """The network is slow to doubt a point under a finger. The crop shows it outright."""
-    for n, (u_mm, v_mm, z_mm) in enumerate(points):
-        x, y = u_mm / CROP_PITCH_MM + (CROP_PX - 1) / 2, v_mm / CROP_PITCH_MM + (CROP_PX - 1) / 2
+def _hide_covered(visible_logit: np.ndarray, points: np.ndarray, crop: np.ndarray) -> None:
+    """Hide the points that the crop shows to be covered, for the network is slow to doubt them."""
+    for n in range(points.shape[1]):
+        x = points[0, n, 0] / CROP_PITCH_MM + (CROP_PX - 1) / 2
+        y = points[0, n, 1] / CROP_PITCH_MM + (CROP_PX - 1) / 2
         if 0 <= x < CROP_PX - 1 and 0 <= y < CROP_PX - 1:
-            farthest_mm = depth_mm[int(y) : int(y) + 2, int(x) : int(x) + 2].max()
-            if farthest_mm < z_mm - _COVERED_BY_MM:
-                visible_logit[n] = -1
+            is_covered = True
+            for corner in range(4):
+                depth_mm = crop[0, 0, int(y) + corner // 2, int(x) + corner % 2]
+                is_covered &= depth_mm < points[0, n, 2] - _COVERED_BY_MM
+            if is_covered:
+                visible_logit[0, n] = -1

@@ -1,13 +1,12 @@
 """Turns a measurement into the `Face` that users get."""
 
 import math
-import operator
 
 import numpy as np
 
 from depthmark.engine.core.camera_model import CameraModel, to_pixels
 from depthmark.engine.core.types import Measurement
-from depthmark.engine.core.view import dot
+from depthmark.engine.core.view import along_axis, dot
 from depthmark.engine.head_fit.fitter import Fitted
 from depthmark.face import Face, Pose
 from depthmark.models.scheme import Scheme
@@ -32,31 +31,30 @@ def make_face(
     """
     points_mm, sigma_mm, visible = measured.points_mm, measured.total_sigma_mm, measured.visible
     is_metric, pose = measured.modality != "color", measured.pose
-    distances_mm = _distances_mm(measured) if is_metric else {}
     if scheme:
         points_mm = scheme.place(points_mm, pose[:3, :3] * measured.next_view.head_scale)
         sigma_mm, visible = sigma_mm[scheme.nearest] * scheme.sigma_gain, visible[scheme.nearest]
+    points_px, in_camera_mm, in_head_mm = _coordinates(points_mm, pose, *camera)
     face = Face(
-        id=face_id,
-        score=measured.score,
-        route="fused" if measured.modality == "color_scaled" else measured.modality,
-        points_mm=points_mm.astype(np.float32) if is_metric else None,
-        points_px=to_pixels(points_mm, camera.from_depth, camera.K, camera.distortion),
-        points_head_mm=_to_head(points_mm, pose) if is_metric else None,
-        sigma_mm=sigma_mm if is_metric else None,
-        visible=visible,
-        pose=Pose.from_matrix(pose.copy(), assumed=not is_metric),
-        blendshapes=fitted.blendshapes,
-        distances_mm=distances_mm,
-        names=scheme.names if scheme else POINT_NAMES,
+        face_id,
+        measured.score,
+        "fused" if measured.modality == "color_scaled" else measured.modality,
+        in_camera_mm if is_metric else None,
+        points_px,
+        in_head_mm if is_metric else None,
+        sigma_mm if is_metric else None,
+        visible,
+        Pose.from_matrix(pose.copy(), not is_metric),
+        fitted.blendshapes,
+        _distances_mm(measured) if is_metric else {},
+        scheme.names if scheme else POINT_NAMES,
         action_units=fitted.action_units,
         mesh_coefficients=fitted.mesh_coefficients,
     )
-    if measured.iris_mm is not None and measured.gaze_by_eye is not None:
-        face.iris_px = to_pixels(measured.iris_mm, camera.from_depth, camera.K, camera.distortion)
-        face.iris_mm = measured.iris_mm.astype(np.float32) if is_metric else None
-        face.gaze_by_eye = measured.gaze_by_eye.astype(np.float32)
-        face.gaze = _mean_direction(face.gaze_by_eye)
+    if measured.iris_mm is not None:
+        face.iris_px, iris_mm, _ = _coordinates(measured.iris_mm, pose, *camera)
+        face.iris_mm = iris_mm if is_metric else None
+        face.gaze_by_eye, face.gaze = _gaze(measured.gaze_by_eye)
     return face
 
 
@@ -70,33 +68,48 @@ def _distances_mm(measured: Measurement) -> dict[str, float]:
     return distances_mm
 
 
-def _mean_direction(directions: np.ndarray) -> np.ndarray:
-    """Return the unit vector between the two eyes' directions, or the one that is not NaN."""
-    right, left = directions.tolist()
-    if math.isnan(right[0] + left[0]):
-        return directions[int(math.isnan(right[0]))].copy()
-    x, y, z = map(operator.add, right, left)
-    length = math.hypot(x, y, z)
-    return np.array((x / length, y / length, z / length), np.float32)
-
-
 @compiled
-def _to_head(points_mm: np.ndarray, pose: np.ndarray) -> np.ndarray:
-    """Return (N, 3) points of the camera's frame in the head's frame."""
-    in_head_mm = np.empty(points_mm.shape, np.float32)
-    for axis in range(3):
-        origin_mm = dot(pose[:, axis], pose[:, 3])
-        for n, point in enumerate(points_mm):
-            in_head_mm[n, axis] = dot(pose[:, axis], point) - origin_mm
-    return in_head_mm
+def _coordinates(
+    points_mm: np.ndarray,
+    pose: np.ndarray,
+    K: np.ndarray,
+    distortion: np.ndarray,
+    from_depth: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return (N, 3) points as float32: in pixels, in the camera's frame and in the head's."""
+    in_camera_mm = np.empty((len(points_mm), 3), np.float32)
+    in_head_mm = np.empty((len(points_mm), 3), np.float32)
+    for n in range(len(points_mm)):
+        for i in range(3):
+            in_camera_mm[n, i], in_head_mm[n, i] = (
+                points_mm[n, i],
+                along_axis(pose, i, points_mm[n]),
+            )
+    return to_pixels(points_mm, from_depth, K, distortion), in_camera_mm, in_head_mm
+
+
+@compiled(error_model="numpy")
+def _gaze(gaze_by_eye: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return both eyes' directions as float32, and the unit vector between those that are known."""
+    by_eye, between, total = np.empty((2, 3), np.float32), np.empty(3, np.float32), np.zeros(3)
+    for eye in range(2):
+        for i in range(3):
+            by_eye[eye, i] = gaze_by_eye[eye, i]
+            total[i] += 0.0 if math.isnan(gaze_by_eye[eye, i]) else gaze_by_eye[eye, i]
+    for i in range(3):
+        between[i] = total[i] / np.sqrt(dot(total, total))
+    return by_eye, between
 
 
 @compiled
 def _lengths_mm(points_mm: np.ndarray, visible: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """Return the length of each of the (N, 4) spans, with -1 for one that has a hidden point."""
-    lengths_mm = np.full(len(spans), -1, np.float32)
-    for n, (a, b, c, d) in enumerate(spans):
-        if visible[a] and visible[b] and visible[c] and visible[d]:
-            twice_mm = points_mm[a] + points_mm[b] - points_mm[c] - points_mm[d]
-            lengths_mm[n] = np.sqrt(dot(twice_mm, twice_mm)) / 2
+    lengths_mm = np.empty(len(spans), np.float32)
+    for n in range(len(spans)):
+        a, b, c, d = spans[n, 0], spans[n, 1], spans[n, 2], spans[n, 3]
+        square = 0.0
+        for i in range(3):
+            square += (points_mm[a, i] + points_mm[b, i] - points_mm[c, i] - points_mm[d, i]) ** 2
+        is_seen = visible[a] and visible[b] and visible[c] and visible[d]
+        lengths_mm[n] = np.sqrt(square) / 2 if is_seen else -1
     return lengths_mm

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from depthmark.engine.core.view import dot
+from depthmark.engine.core.view import along_axis, dot
 from depthmark.utils.compiled import compiled
 
 # These move little in any expression: the top of the jaw line, the nose and the eyes' corners.
@@ -70,12 +70,12 @@ def is_another_person(
 def _jump_mm(state: Any, pose: np.ndarray, points_mm: np.ndarray, sigma_mm: np.ndarray) -> float:
     """Return the points' weighted mean step in the head's frame, less the step that they share."""
     steps_mm, weights = np.empty((len(_POINTS), 3)), np.empty(len(_POINTS))
-    shared_mm, total = np.zeros(3), 0.0
+    shared_mm, total, total_weight = np.zeros(3), 0.0, 0.0
     for k, n in enumerate(_POINTS):
         weights[k], state.sigma_mm[k] = 1 / max(sigma_mm[n], state.sigma_mm[k]), sigma_mm[n]
-        total += weights[k] ** 2
+        total, total_weight = total + weights[k] ** 2, total_weight + weights[k]
         for i in range(3):
-            at_mm = dot(pose[:, i], points_mm[n]) - dot(pose[:, i], pose[:, 3])
+            at_mm = along_axis(pose, i, points_mm[n])
             steps_mm[k, i], state.shape_mm[k, i] = at_mm - state.shape_mm[k, i], at_mm
             shared_mm[i] += weights[k] ** 2 * steps_mm[k, i]
     jump_mm = 0.0
@@ -83,4 +83,4 @@ def _jump_mm(state: Any, pose: np.ndarray, points_mm: np.ndarray, sigma_mm: np.n
         for i in range(3):
             steps_mm[k, i] -= shared_mm[i] / total
         jump_mm += weights[k] * np.sqrt(dot(steps_mm[k], steps_mm[k]))
-    return jump_mm / weights.sum()
+    return jump_mm / total_weight

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from depthmark.engine.core.types import DepthImage, Measurement
-from depthmark.engine.core.view import dot
+from depthmark.engine.core.view import along_axis, dot
 from depthmark.engine.postprocess import surface_icp
 from depthmark.engine.postprocess.person_change import PERSON_STATE, is_another_person
 from depthmark.engine.postprocess.surface_icp import moved_pose, step_between
@@ -191,7 +191,7 @@ def _anchor_errors(
         if state.anchor_frames[k] == 0:
             continue
         for i in range(3):
-            at_mm = dot(pose[:, i], points_mm[n]) - dot(pose[:, i], pose[:, 3])
+            at_mm = along_axis(pose, i, points_mm[n])
             state.anchors_mm[k, i] += share * (at_mm - state.anchors_mm[k, i])
             error_mm[i] = at_mm - state.anchors_mm[k, i]
         for i in range(3):

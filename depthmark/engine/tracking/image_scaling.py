@@ -52,7 +52,8 @@ def scale_by_depth(
     sigma_mm = math.hypot(_SHAPE_SIGMA_MM, scatter_mm, _RANGE_SIGMA_FRACTION * distance_mm)
     on_head_mm = offsets_mm @ placed.pose[:3, :3].T * placed.next_view.head_scale
     points_mm = placed.points_mm - on_head_mm
-    return placed._replace(modality="color_scaled", points_mm=points_mm, bias_sigma_mm=sigma_mm)
+    bias_mm = np.full_like(placed.sigma_mm, sigma_mm)
+    return placed._replace(modality="color_scaled", points_mm=points_mm, bias_sigma_mm=bias_mm)
 
 
 def has_surface_under(face: Measurement, depth: DepthImage) -> bool:

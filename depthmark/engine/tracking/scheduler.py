@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Sized
 from typing import Literal
 
-import numpy as np
-
+from depthmark.engine.core.camera_model import IDENTITY
 from depthmark.engine.core.types import Measurement, SensorData
 from depthmark.engine.tracking.change_detector import ChangeDetector
 
@@ -20,15 +19,16 @@ _TURNED_EVERY_FRAMES, _QUICKLY_TURNED_EVERY_FRAMES = 4 * _EVERY_FRAMES, 3
 
 
 class DetectionScheduler:
-    """Spreads one camera's searches over its frames, until it has `max_faces` faces."""
+    """Spreads one camera's searches over its frames, until it has `max_faces` faces.
+
+    Attributes:
+        frame: The number of the frame that was last scheduled.
+        last_pose: The pose of the last face. The next is expected to be the same way up.
+    """
 
     def __init__(self, max_faces: int) -> None:
-        self._max_faces, self._usual_quarter_turns, self.frame = max_faces, 0, -1
+        self._max_faces, self.frame, self.last_pose = max_faces, -1, IDENTITY
         self._changes = [ChangeDetector() for _ in range(4)]  # There is one for each way up.
-
-    def update_orientation(self, pose: np.ndarray) -> None:
-        """Expect the next face to be the same way up as the one with this pose."""
-        self._usual_quarter_turns = round(math.atan2(-pose[0, 1], pose[1, 1]) / (math.pi / 2)) % 4
 
     def due(
         self, sensors: SensorData, tracks: Sized, is_missing: bool, ignored: list[Measurement]
@@ -47,7 +47,7 @@ class DetectionScheduler:
         for kind, quarter_turns in self._wanted(sensors, tracks, is_missing, ignored):
             if len(tracks) >= self._max_faces:
                 return
-            yield kind, (self._usual_quarter_turns + quarter_turns) % 4
+            yield kind, self._from_usual(quarter_turns)
 
     def _wanted(
         self, sensors: SensorData, tracks: Sized, is_missing: bool, ignored: list[Measurement]
@@ -77,8 +77,13 @@ class DetectionScheduler:
     def _if_changed(
         self, sensors: SensorData, ignored: list[Measurement], quarter_turns: int
     ) -> Iterator[DueSearch]:
-        changes = self._changes[(self._usual_quarter_turns + quarter_turns) % 4]
+        changes = self._changes[self._from_usual(quarter_turns)]
         if changes.has_changed(sensors.images, ignored):
             yield "image", quarter_turns
         elif sensors.depth is None:
             yield "coarse", quarter_turns
+
+    def _from_usual(self, quarter_turns: int) -> int:
+        """Add the quarter turns that make the last face upright."""
+        roll = math.atan2(-self.last_pose[0, 1], self.last_pose[1, 1])
+        return (round(roll / (math.pi / 2)) + quarter_turns) % 4

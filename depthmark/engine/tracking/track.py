@@ -9,6 +9,7 @@ from depthmark.engine.core.types import Measurement
 from depthmark.engine.head_fit.fitter import HeadFit
 from depthmark.engine.postprocess.skull import SkullTracker
 from depthmark.engine.tracking.occupancy import SAME_FACE_MM, is_metric, offset_mm
+from depthmark.utils.compiled import compiled
 
 # A track survives this many doubtful frames in a row for each confident frame that it has had, up
 # to a limit. These count frames, not seconds, so that no clock can change what is found.
@@ -37,7 +38,7 @@ class Track:
     skull: SkullTracker = field(default_factory=SkullTracker)
     reported: Measurement | None = None  # The last frame's, after smoothing.
     head_fit: HeadFit | None = None  # The tracker starts it when it first reports the face.
-    velocity_mm_s: np.ndarray | float = 0.0
+    velocity_mm_s: np.ndarray = field(default_factory=lambda: np.zeros(3))
     unseen_s: float = 0.0
     missed_frames: int = 0
     confident_frames: int = 1
@@ -70,8 +71,7 @@ class Track:
     def move_to(self, face: Measurement) -> None:
         """Continue the track with this frame's measurement."""
         if is_metric(face) == is_metric(self.latest):
-            step_mm = face.centre_mm - self.latest.centre_mm - self.velocity_mm_s * self.unseen_s
-            self.velocity_mm_s += step_mm / (self.unseen_s + _SPEED_MEMORY_S)
+            _adapt_speed(self.velocity_mm_s, self.latest.centre_mm, face.centre_mm, self.unseen_s)
         self.latest, self.unseen_s = face, 0.0
         self.confident_frames += face.can_start_track
         self.doubtful_frames = 0 if face.can_start_track else self.doubtful_frames + 1
@@ -102,3 +102,13 @@ class Track:
         """Return the face's offset from where this fraction of the track's velocity leads."""
         expected_mm = self.latest.centre_mm + self.velocity_mm_s * (fraction * self.unseen_s)
         return offset_mm(self.latest, expected_mm, face.centre_mm, is_metric(face))
+
+
+@compiled(error_model="numpy")
+def _adapt_speed(
+    velocity_mm_s: np.ndarray, old_mm: np.ndarray, new_mm: np.ndarray, elapsed_s: float
+) -> None:
+    """Average a step into the velocity, in place."""
+    for i in range(3):
+        surprise_mm = new_mm[i] - old_mm[i] - velocity_mm_s[i] * elapsed_s
+        velocity_mm_s[i] += surprise_mm / (elapsed_s + _SPEED_MEMORY_S)

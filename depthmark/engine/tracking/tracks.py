@@ -109,7 +109,7 @@ class TrackManager:
             for face in found:
                 self.add(face)
         if self._active:
-            self._scheduler.update_orientation(self._active[0].latest.pose)
+            self._scheduler.last_pose = self._active[0].latest.pose
 
     def _age_lost_tracks(self) -> None:
         for track in self._lost:
