@@ -17,10 +17,12 @@ from depthmark.engine.head_fit.fitter import HeadFit
 from depthmark.engine.postprocess.make_face import make_face
 from depthmark.engine.postprocess.skull import SkullTracker
 from depthmark.engine.postprocess.smoothing import smooth
+from depthmark.engine.tracking.change_detector import ChangeDetector
 from depthmark.engine.tracking.estimator import FaceEstimator
 from depthmark.engine.tracking.fusion import fuse
 from depthmark.engine.tracking.image_scaling import place_in_depth
 from depthmark.engine.tracking.quality import assess
+from depthmark.engine.tracking.track import Track
 from depthmark.geometry import square_pinhole
 
 _USUAL_SIZE = (480, 848)  # At this size, the detector also allocates its memory.
@@ -68,6 +70,9 @@ def warm_up(estimator: FaceEstimator) -> Task[None]:
             view = yield from estimator.color.first_view(image, centre_mm)
             face = yield from color.measure(image, view, ONE_PASS)
         has_dots(image.pixels)
+        changes = ChangeDetector()
+        for _ in range(2):
+            changes.has_changed([image], [face])
         faces.append((yield from estimator.color.average_augmented(image, face)))
         if "depth" in estimator.routes:
             yield from gather(
@@ -80,5 +85,6 @@ def warm_up(estimator: FaceEstimator) -> Task[None]:
             fuse(faces[0], face, image, estimator.color.offsets_mm)
     for face in faces:
         assess(face, sensors)
+        Track(0, face, face).move_to(face)
         fitted = HeadFit(np.zeros_like(face.points_mm)).update(face, None)
         make_face(0, smooth(face, face.moved(IDENTITY, 1.1), 0.1), fitted, camera, None)

@@ -1,8 +1,8 @@
 """A frame's colour and infrared images, and the crop of a face in one."""
 
-import cv2
 import numpy as np
 
+from depthmark.engine.color.grey import cut_grey
 from depthmark.engine.core.camera_model import (
     IDENTITY,
     NO_DISTORTION,
@@ -21,7 +21,6 @@ from depthmark.utils.compiled import compiled
 _ASSUMED_FOCAL_SIDES = 1.0  # 53 degrees along the longer side, as on webcams and phones
 _CENTRE_MM = np.zeros((1, 2))
 _FACE_REACH_MM = 70.0
-_SQUARE = np.array([(x, y, 0) for x in (-1.0, 0, 1) for y in (-1, 0, 1)])
 
 
 def assumed_intrinsics(shape: tuple[int, ...]) -> np.ndarray:
@@ -49,28 +48,12 @@ def color_camera_model(frame: Frame, K: np.ndarray) -> CameraModel:
     )
 
 
-def to_grey(pixels: np.ndarray) -> np.ndarray:
-    """Return a grey copy. On a face, OpenCV spends longer getting ready than converting."""
-    if pixels.ndim == 2:
-        return pixels.copy()
-    return _luma(np.require(pixels, requirements=("C", "W")).ravel()).reshape(pixels.shape[:2])
-
-
-@compiled
-def _luma(rgb: np.ndarray) -> np.ndarray:
-    grey = np.empty(len(rgb) // 3, np.uint8)
-    for i in range(len(grey)):
-        grey[i] = np.uint16(77 * rgb[3 * i] + 150 * rgb[3 * i + 1] + 29 * rgb[3 * i + 2] + 128) >> 8
-    return grey
-
-
 def face_region(image: CameraImage, view: CropView, least_px: int = 0) -> np.ndarray:
     """Return the pixels of the face, and of what is around a small one. It may be empty."""
-    mm_per_px = view.distance_mm / (view.head_scale * image.camera.K[0, 0])
-    left, top, right, bottom = _box(
-        image, view, _CENTRE_MM, max(_FACE_REACH_MM, least_px / 2 * mm_per_px)
-    )
-    return image.pixels[top:bottom, left:right]
+    pixels, (K, distortion, _) = image
+    side_mm = max(2 * _FACE_REACH_MM, least_px * view.distance_mm / (view.head_scale * K[0, 0]))
+    left, top, width, height = _box(*view, _CENTRE_MM, side_mm, K, distortion, *pixels.shape[:2])
+    return pixels[top : top + height, left : left + width]
 
 
 def cut_crop(image: CameraImage, view: CropView) -> np.ndarray:
@@ -82,48 +65,52 @@ def cut_windows(
     image: CameraImage, view: CropView, centres_mm: np.ndarray, side_px: int, pitch_mm: float
 ) -> np.ndarray:
     """Return (N, side_px, side_px) grey windows of a view, around one or two crop coordinates."""
-    left, top, right, bottom = _box(image, view, centres_mm, side_px * pitch_mm / 2)
-    focal_px = view.distance_mm / (pitch_mm * view.head_scale)
-    (fx, _, cx), (_, fy, cy), _ = image.camera.K.tolist()
+    pixels, (K, distortion, _) = image
+    side_mm, step = side_px * pitch_mm, pitch_mm * view.head_scale / view.distance_mm
+    left, top, width, height = _box(*view, centres_mm, side_mm, K, distortion, *pixels.shape[:2])
     # Interpolation alone would alias a face that has many more pixels than the crop.
-    factor = max(int(fx / focal_px), 1)
-    width, height = (right - left) // factor, (bottom - top) // factor
-    if width < 2 or height < 2:
+    factor = max(int(K.item(0) * step), 1)
+    if width < 2 * factor or height < 2 * factor:
         return np.zeros((len(centres_mm), side_px, side_px), np.float32)
-    region = image.pixels[top : top + height * factor, left : left + width * factor]
-    grey = to_grey(region)
-    if factor > 1:
-        grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
-    cx, cy = (cx - left + 0.5) / factor - 0.5, (cy - top + 0.5) / factor - 0.5
-    pinhole = (fx / factor, fy / factor, cx, cy)
-    lens, step = image.camera.distortion, 1 / focal_px
-    return _sample(grey, view.rotation, step, pinhole, lens, centres_mm, pitch_mm, side_px)
+    grey = cut_grey(pixels, left, top, width // factor, height // factor, factor)
+    return _sample(
+        grey, left, top, factor, K, distortion, view.rotation, step, centres_mm, pitch_mm, side_px
+    )
 
 
 @compiled(error_model="numpy", fastmath={"contract"})
 def _sample(
     grey: np.ndarray,
+    left_px: int,
+    top_px: int,
+    factor: int,
+    K: np.ndarray,
+    distortion: np.ndarray,
     rotation: np.ndarray,
     step: float,
-    pinhole: tuple[float, float, float, float],
-    distortion: np.ndarray,
     centres_mm: np.ndarray,
     pitch_mm: float,
     side_px: int,
 ) -> np.ndarray:
-    """Interpolate bilinearly, repeating the border. All but the reading is vectorised."""
+    """Interpolate in a result of `cut_grey` bilinearly, repeating its border.
+
+    `step` is the tangent of the angle between two samples. All but the reading is vectorised.
+    """
     (height, width), flat, zero = grey.shape, grey.ravel(), np.float32(0)
-    fx, fy, cx, cy = np.array(pinhole).astype(np.float32)
-    lens = lens_coefficients(distortion.astype(np.float32))
-    dx, dy, dz = (rotation[0] * step).astype(np.float32)
+    fx, cx = np.float32(K[0, 0] / factor), np.float32((K[0, 2] - left_px + 0.5) / factor - 0.5)
+    fy, cy = np.float32(K[1, 1] / factor), np.float32((K[1, 2] - top_px + 0.5) / factor - 0.5)
+    lens = lens_coefficients(distortion)
+    dx, dy = np.float32(rotation[0, 0] * step), np.float32(rotation[0, 1] * step)
+    dz = np.float32(rotation[0, 2] * step)
     last_x, last_y = np.float32(width - 1.001), np.float32(height - 1.001)
-    crop = np.empty((len(centres_mm) * side_px, side_px), np.float32)
+    crop = np.empty((len(centres_mm), side_px, side_px), np.float32)
     txs, tys = np.empty(side_px, np.float32), np.empty(side_px, np.float32)
     taps, places = np.empty((4, side_px), np.int32), np.empty(side_px, np.uint32)
     down, one, middle_px = np.uint32(width), np.uint32(1), (side_px - 1) / 2
-    for row in range(len(crop)):
-        left = (centres_mm[row // side_px, 0] / pitch_mm - middle_px) * step
-        top = (centres_mm[row // side_px, 1] / pitch_mm - middle_px + row % side_px) * step
+    for line in range(len(centres_mm) * side_px):
+        window, row = line // side_px, line % side_px
+        left = (centres_mm[window, 0] / pitch_mm - middle_px) * step
+        top = (centres_mm[window, 1] / pitch_mm - middle_px + row) * step
         x0 = np.float32(rotation[2, 0] + rotation[0, 0] * left + rotation[1, 0] * top)
         y0 = np.float32(rotation[2, 1] + rotation[0, 1] * left + rotation[1, 1] * top)
         z0 = np.float32(rotation[2, 2] + rotation[0, 2] * left + rotation[1, 2] * top)
@@ -144,45 +131,37 @@ def _sample(
             a, b = np.float32(taps[0, i]), np.float32(taps[1, i])
             c, d = np.float32(taps[2, i]), np.float32(taps[3, i])
             upper, lower = a + txs[i] * (b - a), c + txs[i] * (d - c)
-            crop[row, i] = upper + tys[i] * (lower - upper)
-    return crop.reshape(-1, side_px, side_px)
+            crop[window, row, i] = upper + tys[i] * (lower - upper)
+    return crop
 
 
+@compiled(error_model="numpy")
 def _box(
-    image: CameraImage, view: CropView, centres_mm: np.ndarray, reach_mm: float
-) -> tuple[int, int, int, int]:
-    height, width = image.pixels.shape[:2]
-    return _bounds(
-        *view, centres_mm, reach_mm, image.camera.K, image.camera.distortion, width, height
-    )
-
-
-@compiled
-def _bounds(
     rotation: np.ndarray,
     distance_mm: float,
     head_scale: float,
     centres_mm: np.ndarray,
-    reach_mm: float,
+    side_mm: float,
     K: np.ndarray,
     distortion: np.ndarray,
-    width: int,
     height: int,
+    width: int,
 ) -> tuple[int, int, int, int]:
-    """Return the box of pixels that holds the squares of that reach around one or two centres."""
-    around_mm = _SQUARE.copy()
+    """Return the left, top, width and height of the pixels in squares around one or two centres."""
+    around_mm, to_camera = np.zeros((9, 3), np.float32), np.zeros((4, 4))
     for i in range(2):
-        low_mm, high_mm = (
-            min(centres_mm[0, i], centres_mm[-1, i]),
-            max(centres_mm[0, i], centres_mm[-1, i]),
-        )
-        for corner in around_mm:
-            corner[i] = (low_mm + high_mm) / 2 + corner[i] * ((high_mm - low_mm) / 2 + reach_mm)
+        first_mm, last_mm = centres_mm[0, i], centres_mm[-1, i]
+        for n in range(9):
+            side = (n // 3 if i else n % 3) - 1
+            around_mm[n, i] = (first_mm + last_mm + side * (abs(last_mm - first_mm) + side_mm)) / 2
+    to_camera[0, 0] = to_camera[1, 1] = to_camera[2, 2] = 1
     corners_mm = unproject(around_mm, rotation, distance_mm, head_scale)
-    pixels = to_pixels(corners_mm, np.eye(4), K, distortion)
-    if not (corners_mm[:, 2].min() > 0 and np.abs(pixels).sum() < 1e9):
-        return 0, 0, 0, 0
-    xs, ys = pixels[:, 0], pixels[:, 1]
-    left, top = max(int(xs.min()) - 1, 0), max(int(ys.min()) - 1, 0)
-    right, bottom = min(int(xs.max()) + 3, width), min(int(ys.max()) + 3, height)
-    return left, top, max(right, left), max(bottom, top)
+    pixels = to_pixels(corners_mm, to_camera, K, distortion)
+    left, top, right, bottom = width, height, 0, 0
+    for n in range(9):
+        x, y = pixels[n, 0], pixels[n, 1]
+        if not (corners_mm[n, 2] > 0 and abs(x) + abs(y) < 1e8):
+            return 0, 0, 0, 0
+        left, top = min(left, max(int(x) - 1, 0)), min(top, max(int(y) - 1, 0))
+        right, bottom = max(right, min(int(x) + 3, width)), max(bottom, min(int(y) + 3, height))
+    return left, top, max(right - left, 0), max(bottom - top, 0)

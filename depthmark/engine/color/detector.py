@@ -10,6 +10,7 @@ from depthmark.engine.color.pyramid import NOMINAL_FACE_PX, local_contrast, scen
 from depthmark.engine.core.batching import Network
 from depthmark.geometry import turned_pixel
 from depthmark.models.spec import DETECTOR_STRIDE_PX
+from depthmark.utils.compiled import compiled
 
 _MAX_CELLS = 512
 _SAME_FACE_WIDTHS = 0.55
@@ -17,12 +18,15 @@ _SAME_FACE_RATIO = 2.0
 
 
 class Detection(NamedTuple):
+    """The centre and the width of what may be a face, in the image's pixels."""
+
     logit: float
     x_px: float
     y_px: float
     width_px: float
 
     def overlaps(self, other: "Detection") -> bool:
+        """Return whether both are of the same face."""
         narrow, wide = sorted((self.width_px, other.width_px))
         apart_px = math.hypot(self.x_px - other.x_px, self.y_px - other.y_px)
         return apart_px < _SAME_FACE_WIDTHS * narrow and wide < _SAME_FACE_RATIO * narrow
@@ -30,32 +34,43 @@ class Detection(NamedTuple):
 
 def detect_faces(
     detector: Network,
-    grey: np.ndarray,
+    pixels: np.ndarray,
     min_logit: float,
     quarter_turns: int = 0,
     most_px: float = math.inf,
 ) -> Iterator[Detection]:
-    """Those that are upright after so many quarter turns of the image, the likeliest first.
+    """Yield the faces that so many quarter turns of the image make upright, the likeliest first.
 
     Levels of over `most_px`, which have the smallest faces, are left out.
     """
     found = []
-    for factor, level in scene_levels(grey):
+    for factor, level in scene_levels(pixels):
         if level.size > most_px:
             continue
-        level = np.ascontiguousarray(np.rot90(level, quarter_turns)) if quarter_turns else level
-        logit, right, down, log_size = detector([(local_contrast(level)[None],)])[0]["cells"][0]
-        if logit.max() <= min_logit:
-            continue
-        rows, columns = fired = np.nonzero(logit > min_logit)
-        x_px, y_px = np.array([columns + right[fired], rows + down[fired]]) * DETECTOR_STRIDE_PX
-        x_px, y_px = (
-            np.array(turned_pixel(x_px, y_px, level.shape, -quarter_turns)) + 0.5
-        ) * factor - 0.5
-        width_px = np.exp(log_size[fired].clip(-1, 1)) * NOMINAL_FACE_PX * factor
-        found += np.column_stack([logit[fired], x_px, y_px, width_px]).tolist()
+        level = np.rot90(level, quarter_turns) if quarter_turns else level
+        cells = detector([(local_contrast(level)[None],)])[0]["cells"]
+        for logit, x_px, y_px, width_px in _decode(cells, float(min_logit)).tolist():
+            x_px, y_px = turned_pixel(x_px, y_px, level.shape, -quarter_turns)
+            x_px, y_px = (x_px + 0.5) * factor - 0.5, (y_px + 0.5) * factor - 0.5
+            found.append((logit, x_px, y_px, width_px * factor))
     kept: list[Detection] = []
     for detection in map(Detection._make, sorted(found, reverse=True)[:_MAX_CELLS]):
         if not any(map(detection.overlaps, kept)):
             kept.append(detection)
             yield detection
+
+
+@compiled
+def _decode(cells: np.ndarray, min_logit: float) -> np.ndarray:
+    """Return a row for each of the (1, 4, H, W) cells that fires: its logit, x, y and width."""
+    found, count = np.empty((cells.shape[2] * cells.shape[3], 4)), 0
+    for row in range(cells.shape[2]):
+        for column in range(cells.shape[3]):
+            if cells[0, 0, row, column] > min_logit:
+                log_size = min(max(cells[0, 3, row, column], -1.0), 1.0)
+                found[count, 0] = cells[0, 0, row, column]
+                found[count, 1] = (column + cells[0, 1, row, column]) * DETECTOR_STRIDE_PX
+                found[count, 2] = (row + cells[0, 2, row, column]) * DETECTOR_STRIDE_PX
+                found[count, 3] = math.exp(log_size) * NOMINAL_FACE_PX
+                count += 1
+    return found[:count]

@@ -64,9 +64,9 @@ def measure_eyes(
 def standardise(window: np.ndarray) -> None:
     """Turn a float32 window into deviations from its mean, so that no camera's gain shows."""
     flat, total, squares = window.ravel(), 0.0, 0.0
-    for value in flat:
-        total += value
-        squares += np.float64(value) * value
+    for i in range(len(flat)):
+        total += flat[i]
+        squares += np.float64(flat[i]) * flat[i]
     mean = total / len(flat)
     deviation = np.sqrt(max(squares / len(flat) - mean * mean, 0))
     gain, offset = np.float32(1 / (deviation + 0.02 * mean + 0.5)), np.float32(mean)
@@ -89,9 +89,10 @@ def _prepare(windows: np.ndarray, axes: np.ndarray, mirrored: bool) -> np.ndarra
     """Make both windows look like a right eye's, and return the head's direction in each."""
     for eye in range(2):
         standardise(windows[eye])
-    for row in windows[0 if mirrored else 1]:
+    for y in range(EYE_WINDOW_PX):
+        row = windows[0 if mirrored else 1, y]
         for i in range(EYE_WINDOW_PX // 2):
-            row[i], row[-1 - i] = row[-1 - i], row[i]
+            row[i], row[EYE_WINDOW_PX - 1 - i] = row[EYE_WINDOW_PX - 1 - i], row[i]
     right, down = axes[0, 0], axes[0, 1]
     directions = np.empty((1, 4, 1, 1), np.float32)
     for eye in range(2):
@@ -100,7 +101,7 @@ def _prepare(windows: np.ndarray, axes: np.ndarray, mirrored: bool) -> np.ndarra
     return directions
 
 
-@compiled
+@compiled(error_model="numpy")
 def _merge(
     points: np.ndarray,
     log_sigma: np.ndarray,

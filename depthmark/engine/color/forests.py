@@ -26,11 +26,18 @@ class Forests(NamedTuple):
     offsets_mm: np.ndarray  # (68, 3): from the depth route's points to ours, in the head's frame
 
     def local_shape(self, fine: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """The 128 px level and (68, 2 or 3) points -> (68, 2), all in crop coordinates."""
-        return _local_shape(fine, points, self.bits, self.leaves)
+        """Return the forests' (68, 2) points, from the 128 px level and (68, 2 or 3) points."""
+        moved = points.astype(np.float32, order="C")
+        self.refine(fine, moved, np.ones(NUM_LANDMARKS))
+        return moved[:, :2]
+
+    def refine(self, fine: np.ndarray, points: np.ndarray, shares: np.ndarray) -> None:
+        """Move each of the points in place, by its share of the way to the forests' point."""
+        _refine(fine, points, shares, self.bits, self.leaves)
 
 
 def read_forests(path: Path) -> Forests:
+    """Return the forests in an .npz file, or raise `DepthmarkError`."""
     with (
         error_context(
             path, ValueError, KeyError, EOFError, BadZipFile, description="not a file of forests"
@@ -53,25 +60,35 @@ def read_forests(path: Path) -> Forests:
 
 
 @compiled
-def _local_shape(
-    fine: np.ndarray, points: np.ndarray, bits: np.ndarray, leaves: np.ndarray
-) -> np.ndarray:
-    codes, centres_px = hog_codes(fine, points / IMAGE_PITCH_MM + IMAGE_MIDDLE_PX)
-    return (centres_px + steps_px(codes, bits, leaves) - IMAGE_MIDDLE_PX) * IMAGE_PITCH_MM
+def _refine(
+    fine: np.ndarray, points: np.ndarray, shares: np.ndarray, bits: np.ndarray, leaves: np.ndarray
+) -> None:
+    points_px = np.empty((len(points), 2))
+    for n in range(len(points)):
+        for i in range(2):
+            points_px[n, i] = points[n, i] / IMAGE_PITCH_MM + IMAGE_MIDDLE_PX
+    codes, centres_px = hog_codes(fine, points_px)
+    moves_px = steps_px(codes, bits, leaves)
+    for n in range(len(points)):
+        for i in range(2):
+            way_px = centres_px[n, i] + moves_px[n, i] - points_px[n, i]
+            points[n, i] += shares[n] * way_px * IMAGE_PITCH_MM
 
 
-@compiled
+@compiled(error_model="numpy")
 def steps_px(codes: np.ndarray, bits: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-    """(N, 10) codes -> (N, 2), the mean over each landmark's trees."""
+    """Return each landmark's (N, 2) mean step over its trees, from its (N, 10) codes."""
     landmarks, trees, nodes = bits.shape
-    steps, at = np.zeros((landmarks, 2)), np.empty(trees, np.uint32)
-    for n in range(landmarks):
-        at[:] = 0
-        while at[0] < nodes:  # level by level, so that the trees' reads overlap
+    steps, at = np.zeros((landmarks, 2)), np.zeros((landmarks, trees), np.uint32)
+    while at[0, 0] < nodes:  # All trees go down level by level, so that their reads overlap.
+        for n in range(landmarks):
             for tree in range(trees):
-                bit = bits[n, tree, at[tree]]
-                at[tree] = 2 * at[tree] + 1 + (codes[n, bit >> 3] >> (bit & 7) & 1)
+                bit = bits[n, tree, at[n, tree]]
+                at[n, tree] = 2 * at[n, tree] + 1 + (codes[n, bit >> 3] >> (bit & 7) & 1)
+    for n in range(landmarks):
+        x = y = 0
         for tree in range(trees):
-            for i in range(2):
-                steps[n, i] += leaves[n, tree, at[tree] - nodes, i]
-    return steps * (LEAF_UNIT_PX / trees)
+            leaf = np.uint32(at[n, tree] - nodes)
+            x, y = x + leaves[n, tree, leaf, 0], y + leaves[n, tree, leaf, 1]
+        steps[n, 0], steps[n, 1] = x * LEAF_UNIT_PX / trees, y * LEAF_UNIT_PX / trees
+    return steps

@@ -34,34 +34,34 @@ _CONTRASTS = np.array(
 
 @compiled
 def hog_codes(image: np.ndarray, points_px: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(N, 10) codes, and the (N, 2) centres of their patches, which sit on whole pixels.
+    """Return (N, 10) codes, and the (N, 2) centres of their patches, which sit on whole pixels.
 
     Bit i stands for the orientations from i to i + 1 eighths of a turn, from x towards y.
     """
     field = gradient(image, 0)
-    bins, magnitudes = _bins(field[0].ravel(), field[1].ravel()).reshape(image.shape), field[2]
+    bins, magnitudes = _bins(field[0].ravel(), field[1].ravel()), field[2].ravel()
     codes = np.zeros((len(points_px), len(_CONTRASTS)), np.uint8)
     centres_px = np.empty((len(points_px), 2), np.float32)
-    histograms, contrast = np.empty((9, BINS), np.float32), np.empty(BINS, np.float32)
+    histograms = np.zeros((len(points_px), 9, BINS), np.float32)
     half_px = (PATCH_PX - 1) / 2
     for n in range(len(points_px)):
         left = min(max(round(points_px[n, 0] - half_px), 0), image.shape[1] - PATCH_PX)
         top = min(max(round(points_px[n, 1] - half_px), 0), image.shape[0] - PATCH_PX)
         centres_px[n, 0], centres_px[n, 1] = left + half_px, top + half_px
-        histograms[:] = 0
         for y in range(PATCH_PX):
-            its_bins, votes = bins[top + y, left:], magnitudes[top + y, left:]
+            first = (top + y) * image.shape[1] + left
             for x in range(BLOCK_PX):
                 for block in range(3):
-                    at = block * BLOCK_PX + x
-                    histograms[y // BLOCK_PX * 3 + block, its_bins[at]] += votes[at]
+                    at = np.uint32(first + block * BLOCK_PX + x)
+                    histograms[n, y // BLOCK_PX * 3 + block, bins[at]] += magnitudes[at]
         for mode in range(len(_CONTRASTS)):
-            contrast[:] = 0
-            for block in range(9):
-                for i in range(BINS):
-                    contrast[i] += _CONTRASTS[mode, block] * histograms[block, i]
+            code = 0
             for i in range(BINS):
-                codes[n, mode] |= (contrast[i] > 0) << i
+                contrast = np.float32(0)
+                for block in range(9):
+                    contrast += _CONTRASTS[mode, block] * histograms[n, block, i]
+                code |= (contrast > 0) << i
+            codes[n, mode] = code
     return codes, centres_px
 
 

@@ -16,7 +16,7 @@ _ZERO = np.float32(0)
 
 @compiled
 def gradient(image: np.ndarray, margin_px: int) -> np.ndarray:
-    """(3, H, W) central differences: x, y, magnitude. The border and the added margin are 0."""
+    """Return (3, H, W) central differences: x, y and magnitude. The border and margin are 0."""
     height, width = image.shape
     field = np.zeros((3, height + 2 * margin_px, width + 2 * margin_px), np.float32)
     for row in range(1, height - 1):
@@ -32,7 +32,7 @@ def gradient(image: np.ndarray, margin_px: int) -> np.ndarray:
 
 @compiled
 def lbp_images(image: np.ndarray) -> np.ndarray:
-    """(H, W) float32 -> (3, H, W) codes of the original, central and average modes.
+    """Return a float32 image's (3, H, W) codes, of the original, central and average modes.
 
     Bits 0 to 3 are M_LBP and bits 4 to 7 O_LBP, for the directions east, north-east, north and
     north-west.
@@ -42,27 +42,26 @@ def lbp_images(image: np.ndarray) -> np.ndarray:
     _to_unit_vectors(field)
     _to_unit_vectors(blocks)
     codes = np.zeros((LBP_MODES, *image.shape), np.float32)
-    _encode(codes[0], field, 1)
-    _encode(codes[1], field, _BLOCK_PX)
-    _encode(codes[2], blocks, _BLOCK_PX)
+    for mode in range(LBP_MODES):
+        _encode(codes[mode], blocks if mode == 2 else field, _BLOCK_PX if mode else 1)
     return codes
 
 
 @compiled
 def _block_sums(field: np.ndarray) -> np.ndarray:
     width, flat = field.shape[2], field.ravel()
-    columns, sums = np.zeros_like(flat), np.zeros_like(flat)
-    middle, below, centred = flat[width:], flat[2 * width :], sums[width + 1 :]
+    columns, blocks = np.zeros(len(flat), np.float32), np.zeros(field.shape, np.float32)
+    middle, below, centred = flat[width:], flat[2 * width :], blocks.ravel()[width + 1 :]
     for i in range(len(below)):
         columns[i] = flat[i] + middle[i] + below[i]
     for i in range(len(below) - 2):
         centred[i] = columns[i] + columns[i + 1] + columns[i + 2]
-    return sums.reshape(field.shape)
+    return blocks
 
 
 @compiled(error_model="numpy")
 def _to_unit_vectors(field: np.ndarray) -> None:
-    """Then a dot product compares two orientations, across the wrap at pi too."""
+    """Normalise in place. Then a dot product compares two orientations, even across pi."""
     xs, ys = field[0].ravel(), field[1].ravel()
     for i in range(len(xs)):
         per_length = np.float32(1) / np.sqrt(xs[i] * xs[i] + ys[i] * ys[i] + np.float32(1e-20))

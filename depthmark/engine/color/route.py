@@ -1,5 +1,6 @@
 """Find and measure faces in a colour or infrared image, in that camera's own frame."""
 
+import copy
 import math
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from depthmark.engine.color.crop import cut_crop, to_grey
+from depthmark.engine.color.crop import cut_crop
 from depthmark.engine.color.detector import detect_faces
 from depthmark.engine.color.eyes import measure_eyes
 from depthmark.engine.color.forests import STARTS, Forests, read_forests
@@ -67,8 +68,14 @@ class ColorRoute(Route[CameraImage]):
         start = 2 if "global" in without else 1 if "patches" in without else 0
         self._start = STARTS[start]
         weights = np.ones(NUM_LANDMARKS) if "weights" in without else forests.weights[start]
-        self._local_shares = weights[:, None]
+        self._local_shares = weights.astype(float)
         self.offsets_mm = forests.offsets_mm
+
+    def without(self, *stages: str) -> "ColorRoute":
+        """Return a route with the same networks that also leaves out "lbp" or "forests"."""
+        route = copy.copy(self)
+        route._without = {*self._without, *stages}
+        return route
 
     def detect(
         self,
@@ -79,9 +86,9 @@ class ColorRoute(Route[CameraImage]):
     ) -> Iterator[tuple[np.ndarray, float]]:
         """Yield each face's centre, were it of average size, and its logit, the likeliest first."""
         K, distortion, _ = image.camera
-        grey, most_px = to_grey(image.pixels), _COARSE_PX if coarse_only else math.inf
+        most_px = _COARSE_PX if coarse_only else math.inf
         for detection in detect_faces(
-            self._detector, grey, _MIN_LOGITS[low_threshold], quarter_turns, most_px
+            self._detector, image.pixels, _MIN_LOGITS[low_threshold], quarter_turns, most_px
         ):
             pixel = np.array([[[detection.x_px, detection.y_px]]])
             x, y = cv2.undistortPoints(pixel, K, distortion)[0, 0]
@@ -98,7 +105,7 @@ class ColorRoute(Route[CameraImage]):
         start = yield from infer(self._affine_start, coarse[None, None])
         # A turned face is narrower, so only its height tells its size and roll.
         _, down, shift = start["affine"][0].T.astype(float)
-        centre_mm = unproject(np.array([[*shift, 0]]), *view)[0]
+        centre_mm = unproject(np.array([[*shift, 0]], np.float32), *view)[0]
         scale = min(max(math.hypot(*down), 0.5), 2)
         return look_at(centre_mm / scale, down @ view.rotation[:2], 1.0)
 
@@ -120,8 +127,7 @@ class ColorRoute(Route[CameraImage]):
             )
         output["points"] = points = output[self._start]
         if "forests" not in self._without:
-            flat = points[0, :, :2]
-            flat += self._local_shares * (self._forests.local_shape(fine, points[0]) - flat)
+            self._forests.refine(fine, points[0], self._local_shares)
         # A face that looks larger than was assumed is nearer.
         nearer = math.exp(-output["log_size"].item())
         view = CropView(view.rotation, view.distance_mm * nearer, view.head_scale * nearer)
@@ -143,7 +149,7 @@ def load_color_route(
     return ColorRoute(lambda name: load(locate(folder, name)), forests, without)
 
 
-@compiled
+@compiled(error_model="numpy")
 def _snap(rotation: np.ndarray, distance_mm: float, head_scale: float) -> tuple[np.ndarray, float]:
     """Return the rotation and distance of the nearest view on a lattice.
 
@@ -151,11 +157,13 @@ def _snap(rotation: np.ndarray, distance_mm: float, head_scale: float) -> tuple[
     millimetre. On a lattice, a still face and every back end get the very same crop.
     """
     zoom = np.exp(np.rint(np.log(distance_mm / head_scale) / _STEP_LOG_SIZE) * _STEP_LOG_SIZE)
-    step, forward = _STEP_MM / zoom, np.ones(3)
-    forward[:2] = np.rint(rotation[2, :2] / max(rotation[2, 2], 1e-3) / step) * step
-    right, down, _ = look_at_rotation(forward, CAMERA_DOWN.copy())
-    roll = (
-        np.rint(np.arctan2(dot(rotation[1], right), dot(rotation[1], down)) / _STEP_ROLL)
-        * _STEP_ROLL
-    )
-    return look_at_rotation(forward, down * np.cos(roll) + right * np.sin(roll)), zoom * head_scale
+    step, forward, down = _STEP_MM / zoom, np.zeros(3), np.zeros(3)
+    forward[2] = down[1] = 1
+    for i in range(2):
+        forward[i] = np.rint(rotation[2, i] / max(rotation[2, 2], 1e-3) / step) * step
+    level = look_at_rotation(forward, down)
+    roll = np.arctan2(dot(rotation[1], level[0]), dot(rotation[1], level[1]))
+    roll = np.rint(roll / _STEP_ROLL) * _STEP_ROLL
+    for i in range(3):
+        down[i] = level[1, i] * np.cos(roll) + level[0, i] * np.sin(roll)
+    return look_at_rotation(forward, down), zoom * head_scale

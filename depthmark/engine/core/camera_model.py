@@ -54,8 +54,8 @@ def to_pixels(
 
 @compiled
 def lens_coefficients(distortion: np.ndarray) -> tuple[Any, ...]:
-    """Return the eight coefficients that `distort` takes, with zeros for those not given."""
-    c = np.zeros(8, distortion.dtype)
+    """Return the eight float32 coefficients that `distort` takes, with zeros for those missing."""
+    c = np.zeros(8, np.float32)
     for i in range(len(distortion)):
         c[i] = distortion[i]
     return c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7]

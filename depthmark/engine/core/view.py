@@ -134,15 +134,3 @@ def compose(transform: np.ndarray, pose: np.ndarray, scale: float) -> np.ndarray
         product[i, 3] = product[i, 3] * scale + transform[i, 3]
     product[3, 3] = 1
     return product
-
-
-@compiled
-def inverse(transform: np.ndarray) -> np.ndarray:
-    """Return the inverse of a rigid (4, 4) transform."""
-    back = np.zeros((4, 4))
-    for i in range(3):
-        for j in range(3):
-            back[i, j] = transform[j, i]
-            back[i, 3] -= transform[j, i] * transform[j, 3]
-    back[3, 3] = 1
-    return back

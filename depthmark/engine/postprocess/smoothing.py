@@ -62,7 +62,7 @@ def smooth(previous: Measurement, current: Measurement, elapsed_s: float) -> Mea
     )
 
 
-@compiled
+@compiled(error_model="numpy")
 def _blend(
     old: tuple[np.ndarray, ...],
     new: tuple[np.ndarray, ...],
@@ -74,7 +74,9 @@ def _blend(
     """Blend two faces. Each is its points, pose, irises and gaze directions."""
     old_mm, old_pose, old_iris_mm, old_gaze = old
     new_mm, new_pose, new_iris_mm, new_gaze = new
-    gaze = _blend_rows(old_gaze, new_gaze, 1.0, 1.0, np.full(2, _GAZE_STEP_RADIANS), memory)
+    steps = np.empty(len(new_mm))
+    steps[0] = steps[1] = _GAZE_STEP_RADIANS
+    gaze = _blend_rows(old_gaze, new_gaze, 1.0, 1.0, steps, memory)
     for eye in range(2):
         length = np.sqrt(dot(gaze[eye], gaze[eye]))
         for i in range(3):
@@ -89,12 +91,11 @@ def _blend(
         noise += min(np.sqrt(square), 1.0) / len(new_mm)  # The few points that move count little.
     memory *= math.exp(-((movement / _HEAD_STEP**2) ** 2))
     step = min(max(_STEP_PER_NOISE * noise, _POINT_STEPS[0]), _POINT_STEPS[1])
-    steps_mm = np.empty(len(new_mm))
     for n in range(len(new_mm)):
-        steps_mm[n] = step * sigma_mm[n]
-    points_mm = _blend_rows(old_mm, new_mm, old_scale, new_scale, steps_mm, memory)
-    iris_steps_mm = np.full(2, _IRIS_STEP_MM)
-    iris_mm = _blend_rows(old_iris_mm, new_iris_mm, old_scale, new_scale, iris_steps_mm, memory)
+        steps[n] = step * sigma_mm[n]
+    points_mm = _blend_rows(old_mm, new_mm, old_scale, new_scale, steps, memory)
+    steps[0] = steps[1] = _IRIS_STEP_MM
+    iris_mm = _blend_rows(old_iris_mm, new_iris_mm, old_scale, new_scale, steps, memory)
     right, down, origin_mm = np.empty(3), np.empty(3), np.empty(3)
     for i in range(3):
         right[i] = memory * old_pose[i, 0] + (1 - memory) * new_pose[i, 0]
@@ -105,7 +106,7 @@ def _blend(
     return points_mm, pose_from_axes(right, down, origin_mm), iris_mm, gaze
 
 
-@compiled
+@compiled(error_model="numpy")
 def _blend_rows(
     old: np.ndarray,
     new: np.ndarray,

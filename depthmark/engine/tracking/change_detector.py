@@ -1,41 +1,75 @@
 """Tells whether an image has changed away from the people in it. If not, it holds no one new."""
 
-import cv2
 import numpy as np
 
-from depthmark.engine.color.crop import to_grey
+from depthmark.engine.color.grey import shrink_to_grey
 from depthmark.engine.core.camera_model import NO_DISTORTION, to_pixels
 from depthmark.engine.core.types import CameraImage, Measurement
+from depthmark.utils.compiled import compiled
 
-_SAMPLE_PX, _CELL_PX = 4, 16
+_CELL_PX = 16
 _MIN_CELLS = 3  # The smallest face covers six.
 _CHANGE_FRACTION, _CHANGE_LEVELS = 0.08, 3.0
-# This outlines a head and its shoulders, around the face's centre, with room to move and to tilt.
-_RIGHT_HALF_MM = [(150, -190), (150, 50), (340, 90), (340, 900)]
-_PERSON_MM = np.array([*_RIGHT_HALF_MM, *((-x, y) for x, y in reversed(_RIGHT_HALF_MM))])
+# These outline a head and its shoulders, around the face's centre, with room to move and to tilt.
+_HEAD_REACH_MM, _TRUNK_REACH_MM = 150.0, 340.0
+_CROWN_MM, _SHOULDERS_MM, _WAIST_MM = -190.0, 70.0, 900.0
 _MAX_SKIPS = 3
-_FARTHEST_CELLS = 10_000  # OpenCV draws with 32-bit coordinates.
-
-
-def _cells(image: CameraImage) -> np.ndarray:
-    sampled = to_grey(image.pixels[::_SAMPLE_PX, ::_SAMPLE_PX]).astype(np.float32)
-    size = [-(-side // _CELL_PX) for side in image.pixels.shape[1::-1]]
-    return cv2.resize(sampled, size, interpolation=cv2.INTER_AREA)
 
 
 def _differs(
     image: CameraImage, old: np.ndarray, new: np.ndarray, faces: list[Measurement]
 ) -> bool:
-    changed = (np.abs(new - old) > _CHANGE_FRACTION * old + _CHANGE_LEVELS).astype(np.uint8)
-    K, _, from_depth = image.camera
+    is_open, (K, _, from_depth) = np.ones(new.shape, bool), image.camera
     for face in faces:
         rotation, _, head_scale = face.next_view
-        outline_mm = face.centre_mm + _PERSON_MM @ rotation[:2] * head_scale
-        outline_mm[:, 2] = face.centre_mm[2]  # Otherwise a corner could lie behind the camera.
-        outline = to_pixels(outline_mm, from_depth, K, NO_DISTORTION) / _CELL_PX
-        if np.abs(outline).max() < _FARTHEST_CELLS:
-            cv2.fillPoly(changed, [outline.astype(np.int32)], (0,))
-    return cv2.countNonZero(changed) >= _MIN_CELLS
+        _cover_person(is_open, face.centre_mm, rotation, head_scale, from_depth, K, NO_DISTORTION)
+    return _count_changes(old, new, is_open) >= _MIN_CELLS
+
+
+@compiled
+def _count_changes(old: np.ndarray, new: np.ndarray, is_open: np.ndarray) -> int:
+    count = 0
+    for row in range(new.shape[0]):
+        for column in range(new.shape[1]):
+            was, now = float(old[row, column]), float(new[row, column])
+            count += is_open[row, column] & (
+                abs(now - was) > _CHANGE_FRACTION * was + _CHANGE_LEVELS
+            )
+    return count
+
+
+@compiled(error_model="numpy")
+def _cover_person(
+    is_open: np.ndarray,
+    centre_mm: np.ndarray,
+    rotation: np.ndarray,
+    head_scale: float,
+    from_depth: np.ndarray,
+    K: np.ndarray,
+    distortion: np.ndarray,
+) -> None:
+    """Clear the cells that touch the person whose face has this centre and view."""
+    marks_mm = np.empty((2, 3))  # These are the centre, and the point a head's reach below it.
+    for i in range(3):
+        marks_mm[0, i] = centre_mm[i]
+        marks_mm[1, i] = centre_mm[i] + rotation[1, i] * _HEAD_REACH_MM * head_scale * (i < 2)
+    marks_px = to_pixels(marks_mm, from_depth, K, distortion)
+    down_x, down_y = marks_px[1, 0] - marks_px[0, 0], marks_px[1, 1] - marks_px[0, 1]
+    gain = _HEAD_REACH_MM / (down_x**2 + down_y**2)
+    margin_mm = _CELL_PX / 2 * np.sqrt(gain * _HEAD_REACH_MM)
+    for row in range(is_open.shape[0]):
+        for column in range(is_open.shape[1]):
+            x, y = (
+                (column + 0.5) * _CELL_PX - marks_px[0, 0],
+                (row + 0.5) * _CELL_PX - marks_px[0, 1],
+            )
+            aside_mm, down_mm = (
+                abs(x * down_y - y * down_x) * gain,
+                (x * down_x + y * down_y) * gain,
+            )
+            reach_mm = _TRUNK_REACH_MM if down_mm + margin_mm > _SHOULDERS_MM else _HEAD_REACH_MM
+            if aside_mm - margin_mm < reach_mm and _CROWN_MM - margin_mm < down_mm < _WAIST_MM:
+                is_open[row, column] = False
 
 
 class ChangeDetector:
@@ -50,7 +84,7 @@ class ChangeDetector:
 
         If so, keep them as the reference. Every fourth call returns True in any case.
         """
-        old, new = self._searched, list(map(_cells, images))
+        old, new = self._searched, [shrink_to_grey(each.pixels, _CELL_PX) for each in images]
         self._skips += 1
         if (
             self._skips > _MAX_SKIPS

@@ -78,6 +78,8 @@ class FaceEstimator:
             self.depth = DepthRoute(lambda name: load(folders["depth"] / name), refine)
         if "color" in folders:
             self.color = load_color_route(folders["color"], load, refine, without)
+            # On a tracked fused face, these two stages change no figure.
+            self._color_beside_depth = self.color.without("lbp", "forests")
 
     def track(self, sensors: SensorData, last: Measurement) -> Task[Measurement | None]:
         """Return the face that was at `last` a moment ago, or None if it is no longer there."""
@@ -162,7 +164,7 @@ class FaceEstimator:
             return None
         looks = [self.depth.measure(sensors.depth, last.next_view, TRACKING_PASSES)]
         if seen := next(usable_views(sensors, last), None) if last.modality == "fused" else None:
-            looks.append(self.color.measure(*seen, ONE_PASS))
+            looks.append(self._color_beside_depth.measure(*seen, ONE_PASS))
         by_depth, *early = yield from gather(looks)
         if not by_depth.can_keep_track:
             return None

@@ -191,7 +191,9 @@ def _unseen_movement_mm(points_mm: np.ndarray, n: int, pose: np.ndarray) -> np.n
     It runs down the face. An upper lid's leans towards the lower lid, so that a shut eye closes
     along the ray too.
     """
-    direction = pose[:3, 1].copy()
+    direction = np.empty(3)
+    for i in range(3):
+        direction[i] = pose[i, 1]
     for k, upper in enumerate(_UPPER_LIDS):
         if n == upper:
             for i in range(3):
