@@ -38,7 +38,7 @@ def hog_codes(image: np.ndarray, points_px: np.ndarray) -> tuple[np.ndarray, np.
 
     Bit i stands for the orientations from i to i + 1 eighths of a turn, from x towards y.
     """
-    field = gradient(image, 0)
+    field = gradient(image, np.int64(0))  # A literal would be compiled for separately.
     bins, magnitudes = _bins(field[0].ravel(), field[1].ravel()), field[2].ravel()
     codes = np.zeros((len(points_px), len(_CONTRASTS)), np.uint8)
     centres_px = np.empty((len(points_px), 2), np.float32)
@@ -65,7 +65,7 @@ def hog_codes(image: np.ndarray, points_px: np.ndarray) -> tuple[np.ndarray, np.
     return codes, centres_px
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _bins(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     bins = np.empty(len(xs), np.uint8)
     for i in range(len(xs)):

@@ -37,7 +37,7 @@ def lbp_images(image: np.ndarray) -> np.ndarray:
     Bits 0 to 3 are M_LBP and bits 4 to 7 O_LBP, for the directions east, north-east, north and
     north-west.
     """
-    field = gradient(image, _MARGIN_PX)
+    field = gradient(image, np.int64(_MARGIN_PX))
     blocks = _block_sums(field)
     _to_unit_vectors(field)
     _to_unit_vectors(blocks)
@@ -47,7 +47,7 @@ def lbp_images(image: np.ndarray) -> np.ndarray:
     return codes
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _block_sums(field: np.ndarray) -> np.ndarray:
     width, flat = field.shape[2], field.ravel()
     columns, blocks = np.zeros(len(flat), np.float32), np.zeros(field.shape, np.float32)
@@ -59,7 +59,7 @@ def _block_sums(field: np.ndarray) -> np.ndarray:
     return blocks
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _to_unit_vectors(field: np.ndarray) -> None:
     """Normalise in place. Then a dot product compares two orientations, even across pi."""
     xs, ys = field[0].ravel(), field[1].ravel()
@@ -69,7 +69,7 @@ def _to_unit_vectors(field: np.ndarray) -> None:
         ys[i] *= per_length
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _encode(codes: np.ndarray, field: np.ndarray, reach_px: int) -> None:
     for bit, (right, up) in enumerate(((1, 0), (1, 1), (0, 1), (-1, 1))):
         m_value, o_value = np.float32(2**bit), np.float32(16 * 2**bit)

@@ -40,7 +40,7 @@ def face_pyramid(crop: np.ndarray) -> Pyramid:
     return fine, middle, _halve(middle)
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _halve(level: np.ndarray) -> np.ndarray:
     half = np.empty((len(level) // 2, len(level) // 2), np.float32)
     for row in range(len(half)):
@@ -77,7 +77,7 @@ def _to_local_contrast(level: np.ndarray) -> None:
         flat[i] /= deviation[i] + np.float32(0.04) * mean[i] + np.float32(0.5)
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _blur(level: np.ndarray) -> np.ndarray:
     """Return each surround's mean absolute value, flattened. The border is mirrored."""
     (height, width), reach = level.shape, _SURROUND_PX // 2
@@ -106,6 +106,6 @@ def _blur(level: np.ndarray) -> np.ndarray:
     return means
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _mirror(index: int, size: int) -> int:
     return max(size - 1 - abs(size - 1 - abs(index)), 0)

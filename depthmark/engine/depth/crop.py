@@ -68,7 +68,7 @@ def _resample(
             crop[1, row, column] = seen
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _fetch(depth: np.ndarray, K: np.ndarray, rotation: np.ndarray, step: float) -> int:
     """Bring the face into the cache in one sweep. Missing it row by row takes twice as long."""
     reach_px = min(CROP_PX / 2 * step * K[0, 0], 2 * CROP_PX)
@@ -85,7 +85,7 @@ def _fetch(depth: np.ndarray, K: np.ndarray, rotation: np.ndarray, step: float) 
     return count
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _aim(
     xs: np.ndarray,
     ys: np.ndarray,
@@ -152,7 +152,7 @@ def _extend_into_holes(crop: np.ndarray) -> None:
             crop[0, row, column] = values[row + 1, column + 1]
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _box_sum(padded: np.ndarray) -> np.ndarray:
     sums = np.empty((CROP_PX, CROP_PX), np.float32)
     columns = np.empty(CROP_PX + 2, np.float32)

@@ -71,7 +71,7 @@ def _worth_searching(pitch_mm: np.ndarray) -> tuple[int, int, int, int]:
     return top, bottom, left, right
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _span(counts: np.ndarray) -> tuple[int, int]:
     """Return the start and the stop of the counts above 2, with a margin, or else two zeros."""
     start = stop = 0
@@ -104,7 +104,7 @@ def _decode(
     return found[:count]
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _median_in_band(pitch_mm: np.ndarray, x: int, y: int) -> float:
     """Return the median of the 9 by 7 pixels around a place that may be of a face, or NaN."""
     around, count = np.empty(9 * 7, np.float32), 0

@@ -66,7 +66,7 @@ def is_another_person(
     return jump_mm > max(least_mm, _MIN_JUMP_RATIO * usual_jump_mm)
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _jump_mm(state: Any, pose: np.ndarray, points_mm: np.ndarray, sigma_mm: np.ndarray) -> float:
     """Return the points' weighted mean step in the head's frame, less the step that they share."""
     steps_mm, weights = np.empty((len(_POINTS), 3)), np.empty(len(_POINTS))

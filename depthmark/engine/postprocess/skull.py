@@ -143,13 +143,13 @@ def _update(
     return False, head_pose, corrected_mm, _corrected(iris_mm, points_mm, errors)
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _is_near(pose: np.ndarray, other: np.ndarray) -> bool:
     is_turned_away = dot(pose[0], other[0]) + dot(pose[1], other[1]) < 1  # No step shows that.
     return not is_turned_away and surface_icp.length_mm(step_between(pose, other)) < _NEAR_MM
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _is_new_view(learned_sight: np.ndarray, pose: np.ndarray) -> bool:
     """Return whether the line of sight has left `learned_sight`. If so, that becomes this one."""
     sight = np.empty(3)
@@ -162,7 +162,7 @@ def _is_new_view(learned_sight: np.ndarray, pose: np.ndarray) -> bool:
     return True
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _anchor_errors(
     state: Any,
     pose: np.ndarray,
@@ -202,7 +202,7 @@ def _anchor_errors(
     return errors
 
 
-@compiled(error_model="numpy", fastmath={"contract", "arcp"})
+@compiled(error_model="numpy", fastmath={"contract", "arcp"}, no_cpython_wrapper=True)
 def _corrected(places_mm: np.ndarray, points_mm: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Return (N, 3) places less the anchors' errors, which are spread by kernel regression."""
     corrected_mm, weights = places_mm.copy(), np.empty(_SPREAD_ANCHORS)

@@ -106,7 +106,7 @@ def _blend(
     return points_mm, pose_from_axes(right, down, origin_mm), iris_mm, gaze
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _blend_rows(
     old: np.ndarray,
     new: np.ndarray,

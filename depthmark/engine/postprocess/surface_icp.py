@@ -122,7 +122,7 @@ def _project(x: float, y: float, z: float) -> tuple[bool, float, float]:
     return is_covered and _NEAREST_MM < distance < _FARTHEST_MM, row, column
 
 
-@compiled(error_model="numpy", fastmath={"contract", "arcp"})
+@compiled(error_model="numpy", fastmath={"contract", "arcp"}, no_cpython_wrapper=True)
 def _at_rest(
     readings_mm: np.ndarray,
     pose: np.ndarray,
@@ -228,7 +228,7 @@ def fit(
     return pose, scatter_mm
 
 
-@compiled(error_model="numpy", fastmath={"contract", "arcp"})
+@compiled(error_model="numpy", fastmath={"contract", "arcp"}, no_cpython_wrapper=True)
 def _linearise(
     terms: np.ndarray,
     surface: np.ndarray,
@@ -273,7 +273,7 @@ def _linearise(
     return count
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _solve(system: np.ndarray) -> np.ndarray:
     """Solve a positive definite system whose last column is its right side, by Gauss-Jordan.
 

@@ -155,7 +155,7 @@ def _fuse(
     )  # fmt: skip
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _rays(
     depth_mm: np.ndarray,
     seen_mm: np.ndarray,
@@ -184,7 +184,7 @@ def _rays(
     return rays, misses_mm, scales
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _unseen_movement_mm(points_mm: np.ndarray, n: int, pose: np.ndarray) -> np.ndarray:
     """Return one deviation of the movement of point `n` that depth does not see, as a vector.
 
@@ -205,7 +205,7 @@ def _unseen_movement_mm(points_mm: np.ndarray, n: int, pose: np.ndarray) -> np.n
     return direction
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _update(
     point_mm: np.ndarray,
     miss_mm: np.ndarray,
@@ -229,7 +229,7 @@ def _update(
     return (of_depth + of_unseen) / (of_both + of_unseen)
 
 
-@compiled
+@compiled(no_cpython_wrapper=True)
 def _eyes_in_depth(
     seen_mm: np.ndarray,
     seen_gaze: np.ndarray,
