@@ -139,6 +139,23 @@ def test_weights_do_not_follow_the_pose(modality):
         assert not active(fitted)
 
 
+def test_a_wrongly_assumed_focal_length_is_no_expression():
+    face = posed(modality="color", angles_deg=(35, 0, 0))[0]
+    # A long lens took the photo from 3 m, and the points are put on the rays of a short one.
+    to_face_mm = face.points_mm - face.centre_mm
+    to_face_mm[:, :2] *= (1 + to_face_mm[:, 2:] / 300) / (1 + to_face_mm[:, 2:] / 3000)
+    pose = rigid_transform(face.pose[:3, :3], (0, 0, 300))
+    near = face._replace(points_mm=to_face_mm + pose[:3, 3], pose=pose)
+    shown(fit := HeadFit(NO_OFFSETS), 1, modality="color")
+    from_rest = HeadFit(NO_OFFSETS, average_neutral([fit.as_neutral()]))
+    assert not active(from_rest.update(near, None), 0.02)
+
+
+def test_a_mouth_that_narrows_has_not_moved_to_either_side():
+    weights = shown(HeadFit(None), 3, mouthLeft=0.8, mouthRight=0.8).blendshapes
+    assert max(weights["mouthLeft"], weights["mouthRight"]) < 0.1
+
+
 def test_a_held_expression_neither_fades_nor_leaves_an_after_image():
     fit, held = HeadFit(None), {"browOuterUpLeft": 0.8, "mouthSmileRight": 0.8}
     before = shown(fit, 5, person=4)

@@ -26,6 +26,7 @@ _ACTION_UNIT_SHAPES = {
     "AU22": "mouthFunnel", "AU24": "mouthPress", "AU25": "jawOpen", "AU26": "jawOpen",
     "AU28": "mouthRoll", "AU45": "eyeBlink",
 }  # fmt: skip
+_OPPOSED = ("jaw", "mouth")
 _PARTED_LIPS_MM, _DROPPED_JAW_WEIGHT = 15.0, 0.6  # where AU25 and AU26 reach their greatest
 
 # The points that show each shape, or the left one of a pair. Over half of them must be in sight.
@@ -81,6 +82,9 @@ def _tables() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         + [[shape.startswith(_ACTION_UNIT_SHAPES[au]) for shape in _SHAPES] for au in ACTION_UNITS]
     )
     gains = (members / members.sum(axis=1, keepdims=True)).astype(np.float32)
+    for pair in _OPPOSED:  # Only what is left over of the two is a movement to one side.
+        left, right = (BLENDSHAPES.index(f"{pair}{side}") for side in ("Left", "Right"))
+        gains[[left, right]] -= gains[[right, left]]
     lips_mm = load_mesh_model().modes_mm[IDENTITY_MODES:, :, 1]
     gains[len(BLENDSHAPES) + ACTION_UNITS.index("AU25")] = (
         lips_mm[:, 66] - lips_mm[:, 62]

@@ -24,7 +24,7 @@ _KEYFRAMES_PER_VIEW, _VIEWS_PER_RADIAN, _CLEAR_VIEW_POINTS = 3, 4.0, 45
 # of its own in each view.
 _REST_WEIGHT = 1.0
 # Keyframes share their errors, so each one brings this much of the identity's prior again.
-_PRIOR_FRACTION = 0.5
+_PRIOR_FRACTION = 0.3
 
 _FRONTAL = np.array([(0, 0, 1), (0, 0, -1), (0, 0, -1)], float)
 _UNIT = np.eye(IDENTITY_MODES, dtype=np.float32)

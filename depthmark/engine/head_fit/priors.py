@@ -13,17 +13,17 @@ from depthmark.models.spec import EXPRESSION_GROUPS
 
 # A point's variance has three terms: its sigma times a gain, a lasting error of its definition, and
 # an error that grows as the head turns. A neutral face removes most of the lasting error.
-_SIGMA_GAIN = (1.0, 0.6)  # with depth, and from an image alone
+_SIGMA_GAIN = (1.4, 0.6)  # with depth, and from an image alone
 _POINT_NOISE_MM = {
     # part: its rows; lasting and for each radian with depth; the same from an image alone
-    "jaw": (np.r_[0:6, 11:17], 3.0, 1.0, 4.0, 15.0),
-    "chin": (np.r_[6:11], 2.0, 1.0, 2.0, 5.0),
-    "brows": (np.r_[17:27], 1.2, 1.0, 1.2, 2.0),
-    "nose": (np.r_[27:36], 1.0, 1.0, 1.0, 2.0),
-    "eyes": (np.r_[36:48], 0.8, 1.0, 0.8, 2.0),
-    "lips": (np.r_[48:68], 1.0, 1.0, 1.0, 2.0),
-    "gaps of the lids": (np.r_[68:72], 0.6, 0.3, 0.6, 0.6),
-    "gaps of the lips": (np.r_[72:75], 0.6, 0.3, 0.6, 0.6),
+    "jaw": (np.r_[0:6, 11:17], 3.0, 1.0, 4.0, 30.0),
+    "chin": (np.r_[6:11], 2.0, 1.0, 2.0, 10.0),
+    "brows": (np.r_[17:27], 1.5, 1.0, 1.2, 4.0),
+    "nose": (np.r_[27:36], 1.0, 1.0, 1.0, 4.0),
+    "eyes": (np.r_[36:48], 0.8, 1.0, 0.8, 4.0),
+    "lips": (np.r_[48:68], 1.0, 1.0, 1.0, 4.0),
+    "gaps of the lids": (np.r_[68:72], 0.6, 0.3, 0.6, 1.0),
+    "gaps of the lips": (np.r_[72:75], 0.6, 0.3, 0.6, 1.0),
 }
 _FROM_NEUTRAL_FRACTION = 0.5
 
@@ -51,7 +51,7 @@ _SHAPE_PRIORS = {
     "noseSneer": (13, 30, 6, 6),
     "jawForward": (14, 20, 6, 6),
     "jawOpen": (8, 30, 6, 6),
-    "mouthClose": (60, 60, 30, 6),
+    "mouthClose": (80, 60, 30, 6),
     "mouthFunnel": (11, 30, 6, 6),
     "mouthPucker": (11, 20, 6, 6),
     "mouthRollLower": (11, 50, 6, 6),
@@ -62,7 +62,8 @@ _SHAPE_PRIORS = {
 _RIDGE = 2.0
 
 _ALONG_RAY_MM, _SCALE_FRACTION = (0.5, 4.0), (0.002, 0.05)  # with depth, and from an image alone
-_PROBE_FLOOR_MM, _PROBE_SCATTER_GAIN, _ROTATION_RADIANS = 0.7, 1.5, 0.04
+_PERSPECTIVE_FRACTION = (0.001, 1.0)  # at a measured distance, and at an assumed one
+_PROBE_FLOOR_MM, _PROBE_SCATTER_GAIN, _ROTATION_RADIANS = 0.7, 1.2, 0.04
 
 
 class Priors(NamedTuple):
@@ -72,7 +73,8 @@ class Priors(NamedTuple):
         point_noise: (3, 75): the three terms of each landmark's and each gap's deviation.
         shape_priors: (3, 45): each shape's rate, and its precisions about 0 and about the network.
         noise: The further deviation of a point along the camera's ray, a probe's least deviation,
-            its gain on the probes' scatter, and the precisions of the measured rotation and scale.
+            its gain on the probes' scatter, and the precisions of the measured rotation, scale and
+            perspective.
     """
 
     point_noise: np.ndarray
@@ -105,6 +107,7 @@ def priors_for(modality: Modality, neutral: Modality | None = None) -> Priors:
         _PROBE_SCATTER_GAIN,
         _ROTATION_RADIANS**-2,
         _SCALE_FRACTION[is_image or neutral is not None] ** -2,
+        _PERSPECTIVE_FRACTION[modality == "color"] ** -2,
     )
     shape_priors = np.array([rates, np.full(len(rates), _RIDGE), precisions], np.float32)
     return Priors(point_noise, shape_priors, np.array(noise, np.float32))

@@ -5,8 +5,9 @@ gives three residuals, two across the camera's ray and one along it. A probe giv
 point-to-plane distance to the depth.
 
 `rows` is the transposed Jacobian. It has a row for each unknown, then one for the residuals, and
-then three of padding. The unknowns are a small rotation, a shift and a change of scale, then
-perhaps the identity, and then the expression.
+then three of padding. The unknowns are a small rotation, a shift, a change of scale and one of
+perspective, then perhaps the identity, and then the expression. The perspective is not kept. It
+only stops a wrongly assumed focal length from reading as an expression when the head turns.
 """
 
 import math
@@ -17,7 +18,7 @@ from depthmark.engine.head_fit.options import FAST, PART
 from depthmark.models.spec import NUM_LANDMARKS
 from depthmark.utils.compiled import compiled
 
-POSE_TERMS = 7
+POSE_TERMS = 8
 # Points that face each other across an eye or the mouth err alike, so the gap between them is
 # known better than either. Each gap is a further residual, after those of the landmarks.
 GAPS = np.array([(37, 41), (38, 40), (43, 47), (44, 46), (61, 67), (62, 66), (63, 65)], np.uint8)
@@ -102,6 +103,7 @@ def point_rows(
 ) -> None:
     """Write the landmarks' and the gaps' columns. `axes` gets each one's direction and gain."""
     unknowns = len(rows) - 4
+    camera_x, camera_y, camera_z = to_model[0, 3], to_model[1, 3], to_model[2, 3]
     for n in range(NUM_LANDMARKS + len(GAPS)):
         point = n if n < NUM_LANDMARKS else GAPS[n - NUM_LANDMARKS, 0]
         passing_mm, lasting_mm = point_noise[0, n] * sigma_mm[point] / scale, point_noise[1, n]
@@ -112,7 +114,7 @@ def point_rows(
             axes[3, _FIRST_GAP + n - NUM_LANDMARKS] = 1 / math.sqrt(variance)
             continue
         x, y, z = _transform(to_model, points_mm[n, 0], points_mm[n, 1], points_mm[n, 2])
-        a, b, c = x - to_model[0, 3], y - to_model[1, 3], z - to_model[2, 3]
+        a, b, c = x - camera_x, y - camera_y, z - camera_z
         level, length = math.sqrt(a * a + c * c), math.sqrt(a * a + b * b + c * c)
         a, b, c, level = a / length, b / length, c / length, level / length
         directions = (
@@ -123,11 +125,14 @@ def point_rows(
         x -= offsets_mm[n, 0] + shape_mm[0, n]
         y -= offsets_mm[n, 1] + shape_mm[1, n]
         z -= offsets_mm[n, 2] + shape_mm[2, n]
+        nearer = shape_mm[0, n] * camera_x + shape_mm[1, n] * camera_y + shape_mm[2, n] * camera_z
+        nearer /= length * length
         for axis in range(3):
             column, (u, v, w) = axis * NUM_LANDMARKS + n, directions[axis]
             axes[0, column], axes[1, column], axes[2, column] = u, v, w
             axes[3, column] = 1 / math.sqrt(variance + (axis == 2) * along_ray_mm * along_ray_mm)
             _pose_terms(rows, column, shape_mm, n, u, v, w)
+            rows[7, column] = rows[6, column] * nearer
             rows[unknowns, column] = x * u + y * v + z * w
     for term in range(unknowns + 1):
         if POSE_TERMS <= term < unknowns:

@@ -88,6 +88,7 @@ def step(
         system[3 + i, 3 + i] += 0.01
     system[6, 6] += noise[4]
     system[6, unknowns] += math.log(head_scale / scale) * noise[4]
+    system[7, 7] += noise[5]
     for i in range(identity_modes):
         system[POSE_TERMS + i, unknowns] += identity_prior[i, identity_modes]
         for j in range(identity_modes):

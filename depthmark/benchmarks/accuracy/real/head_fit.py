@@ -1,6 +1,7 @@
 """The head model's fit on real faces: the mesh against the depth, and the weights at rest."""
 
 import re
+import statistics
 from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -133,14 +134,20 @@ def _rests(face: Face | None, most: float) -> bool:
 
 
 def nod(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
-    """Return how much `jawOpen` varies in again.mkv, where a person nods with shut lips."""
+    """Return how much `jawOpen` varies in again.mkv, where a person nods with shut lips.
+
+    The person is the face that is followed longest. Any others are counted beside it.
+    """
     tracker = new_tracker(mode="auto", smooth=True)
-    faces = [f for r in tracker.process_many(open_source(folder / "again.mkv")) for f in r.faces]
+    found = [f for r in tracker.process_many(open_source(folder / "again.mkv")) for f in r.faces]
+    person = statistics.mode(face.id for face in found) if found else None
+    faces = [face for face in found if face.id == person]
     weights = [face.blendshapes["jawOpen"] for face in faces if "jawOpen" in face.blendshapes]
     if not weights:
         return {"frames": 0}
     return {
         "frames": len(weights),
+        "other_faces": len(found) - len(faces),
         "pitch_range_deg": np.ptp([face.pose.pitch_deg for face in faces]),
         "jaw_open_range": np.ptp(weights),
         "jaw_open_most": max(weights),
