@@ -11,7 +11,8 @@ from depthmark.engine.head_fit.identity import FIRST_STEPS, RANKS, IdentityFit
 from depthmark.engine.head_fit.neutral import Neutral
 from depthmark.engine.head_fit.priors import priors_for
 from depthmark.engine.head_fit.residuals import read_depth
-from depthmark.models.spec import INNER, NUM_LANDMARKS
+from depthmark.mesh import WEIGHTS
+from depthmark.models.spec import EXPRESSIONS, INNER, NUM_LANDMARKS
 
 # If the misfit jumps by the first, a new identity is tried. If that halves the misfit and lowers it
 # by the second, the face is someone else's.
@@ -19,6 +20,7 @@ _SUSPECT_MISFIT, _OTHER_PERSON_MISFIT = 20.0, 30.0
 _MAX_REST_GAP_MM, _MIN_REST_VISIBLE_FRACTION = 8.0, 0.75  # in a frame for a neutral face
 _KEYFRAME_SPACING = 10  # A keyframe takes several times as long as another frame.
 _NO_OFFSETS = np.zeros((NUM_LANDMARKS, 3), np.float32)
+_LIDS = WEIGHTS.start + np.flatnonzero([name.startswith("eye") for name in EXPRESSIONS])
 
 _Seen = tuple[Measurement, np.ndarray, DepthImage | None]  # a face, its offsets, and the depth
 
@@ -67,7 +69,7 @@ class HeadFit:
         seen = (face, _NO_OFFSETS, depth) if is_metric else (face, self._image_offsets_mm, None)
         own = self._fit_person(seen, memory)
         is_new, self._own, self._seen = own is not self._own, own, seen
-        fit = self._fit_from(self._neutral, memory, is_new) if self._neutral else own
+        fit = self._fit_from(self._neutral, own, memory, is_new) if self._neutral else own
         blendshapes, action_units = self._namer.name(fit.coefficients, fit.rest_mm, face)
         return Fitted(blendshapes, action_units, own.coefficients.copy() if is_metric else None)
 
@@ -84,7 +86,9 @@ class HeadFit:
                 return fresh
         return own
 
-    def _fit_from(self, neutral: Neutral, memory: float, is_new: bool) -> ExpressionFit:
+    def _fit_from(
+        self, neutral: Neutral, own: IdentityFit, memory: float, is_new: bool
+    ) -> ExpressionFit:
         face = self._seen[0]
         if is_new:
             head_scale, memory = face.next_view.head_scale, 0.0
@@ -94,6 +98,8 @@ class HeadFit:
         priors = priors_for(face.modality, neutral.modality)
         for _ in range(FIRST_STEPS if is_new else 1):
             self._from_neutral.step(*self._seen, priors, memory)
+        if neutral.modality == "depth":  # It only guessed at the resting lids.
+            self._from_neutral.coefficients[_LIDS] = own.coefficients[_LIDS]
         return self._from_neutral
 
     def as_neutral(self) -> Neutral:
