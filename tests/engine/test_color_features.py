@@ -2,13 +2,16 @@
 
 import math
 
+import cv2
 import numpy as np
 import pytest
 
 from depthmark import DepthmarkError
 from depthmark.engine.color.forests import LEAF_UNIT_PX, read_forests, steps_px
+from depthmark.engine.color.grey import cut_grey
 from depthmark.engine.color.hog import MODES, hog_codes
 from depthmark.engine.color.lbp import lbp_images
+from depthmark.engine.color.pyramid import local_contrast
 from depthmark.models.spec import COMPONENTS, WEIGHTS_DIR
 from depthmark.training.color.forest_fit import component_weights, fit_forest, to_arrays
 
@@ -129,3 +132,23 @@ def test_unusable_forests_are_refused(tmp_path, change, words):
     np.savez(tmp_path / "forests.npz", **dict(np.load(WEIGHTS_DIR / "forests.npz")) | change)
     with pytest.raises(DepthmarkError, match=words):
         read_forests(tmp_path / "forests.npz")
+
+
+@pytest.mark.parametrize("factor", [1, 2, 3, 16])
+def test_grey_is_the_same_from_any_layout_and_is_opencv_s(factor):
+    color = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)
+    width, height = 80 // factor, 64 // factor
+    grey = cv2.cvtColor(color, cv2.COLOR_RGB2GRAY)
+    region = grey[5 : 5 + height * factor, 7 : 7 + width * factor]
+    expected = cv2.resize(region, (width, height), interpolation=cv2.INTER_AREA)
+    for pixels in (color, color[..., ::-1].copy()[..., ::-1], grey, grey.astype(np.uint16)):
+        assert cut_grey(pixels, 7, 5, width, height, factor) == pytest.approx(expected, abs=1)
+        assert pixels.flags.writeable
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (53, 120)])
+def test_local_contrast_is_that_of_opencv_s_blur(shape):
+    level = np.random.default_rng(0).integers(0, 256, shape).astype(np.float32)
+    mean = cv2.blur(level, (15, 15))
+    expected = (level - mean) / (cv2.blur(abs(level - mean), (15, 15)) + 0.04 * mean + 0.5)
+    assert local_contrast(level)[0] == pytest.approx(expected, abs=1e-4)

@@ -169,6 +169,16 @@ def test_only_a_change_calls_for_a_close_search_and_a_small_newcomer_is_one(
     assert any(len(faces(38 + number, True)) == 2 for number in range(most_frames))
 
 
+def test_a_scene_that_never_rests_is_searched_closely_every_second_time(monkeypatch):
+    kinds, detect = [], ColorRoute.detect
+    monkeypatch.setattr(ColorRoute, "detect", lambda *a: kinds.append(a[-1]) or detect(*a))
+    tracker, color = Tracker("color"), np.pad(DEMO["color"][0], ((0, 0), (0, 424), (0, 0)), "edge")
+    for number in range(30):
+        color[:, 600:] = 8 * number
+        assert len(tracker.process(Frame(color=color)).faces) == 1
+    assert kinds == [False, False, False, True, False], "whether each was coarse"
+
+
 def two_people(near_px, far_px, period_ns, number):
     """The demo's head twice: as it is, and behind that, a third farther away."""
     depth, color = np.zeros((240, 640), np.uint16), np.zeros((240, 640, 3), np.uint8)

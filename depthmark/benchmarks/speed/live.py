@@ -30,7 +30,7 @@ from depthmark.streaming.subscriber import Subscriber
 from depthmark.utils.console import reporting_errors
 
 _FIRST_RESULT_S, _NEXT_RESULT_S = 120.0, 10.0
-_STREAM_HZ, _STREAM_S = 90, 20
+_STREAM_RATES_HZ, _STREAM_S = (30, 90), 20
 _RECORDING_HZ, _RECORDING_S = 30, 30
 _AUDIENCE_HZ, _AUDIENCE_S = 30, 8
 _SOAK_SAMPLES = 10
@@ -142,9 +142,12 @@ def _start_s(settings: Settings) -> float:
 
 
 def measure_stream(clip: str, settings: Settings) -> dict[str, Any]:
-    """Return the latency and memory of a 90 Hz stream, and the time that it takes to start."""
-    with _running(clip, _STREAM_HZ, settings) as (results, memory_mb):
-        figures = _latency(results, _STREAM_HZ * _STREAM_S) | {"engine_mb": memory_mb()["engine"]}
+    """Return the latency and memory of a stream at each rate, and the time to start one."""
+    figures: dict[str, Any] = {}
+    for rate_hz in _STREAM_RATES_HZ:
+        with _running(clip, rate_hz, settings) as (results, memory_mb):
+            latency = _latency(results, rate_hz * _STREAM_S)
+            figures[f"at_{rate_hz}_hz"] = latency | {"engine_mb": memory_mb()["engine"]}
     return figures | {"start_s": statistics.median(_start_s(settings) for _ in range(3))}
 
 

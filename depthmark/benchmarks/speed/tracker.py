@@ -88,7 +88,7 @@ def speed(frames: list[Frame], peer_python: Path | None, settings: Settings) -> 
         peer_python: A Python that has MediaPipe. Without one, there are no ratios.
         settings: The tracker's settings. The mode "auto" stands for all three modes.
     """
-    modes = list(_PEERS) if settings.mode == "auto" else [settings.mode]
+    modes: list[str] = list(_PEERS) if settings.mode == "auto" else [settings.mode]
     with TemporaryDirectory() as folder:
         images = Path(folder) / "images.npy"
         np.save(images, np.array([frame.color for frame in frames]))

@@ -15,6 +15,7 @@ from depthmark.engine.color.forests import STARTS, Forests, read_forests
 from depthmark.engine.color.lbp import lbp_images
 from depthmark.engine.color.pyramid import FACE_MM, face_pyramid
 from depthmark.engine.core.batching import Load, Network, Outputs, Task, infer
+from depthmark.engine.core.camera_model import NO_DISTORTION
 from depthmark.engine.core.route import Route
 from depthmark.engine.core.types import CameraImage
 from depthmark.engine.core.view import (
@@ -86,13 +87,16 @@ class ColorRoute(Route[CameraImage]):
     ) -> Iterator[tuple[np.ndarray, float]]:
         """Yield each face's centre, were it of average size, and its logit, the likeliest first."""
         K, distortion, _ = image.camera
+        (fx, _, cx), (_, fy, cy), _ = K.tolist()
         most_px = _COARSE_PX if coarse_only else math.inf
         for detection in detect_faces(
             self._detector, image.pixels, _MIN_LOGITS[low_threshold], quarter_turns, most_px
         ):
-            pixel = np.array([[[detection.x_px, detection.y_px]]])
-            x, y = cv2.undistortPoints(pixel, K, distortion)[0, 0]
-            yield np.array([x, y, 1]) * (K[0, 0] * FACE_MM / detection.width_px), detection.logit
+            logit, x_px, y_px, width_px = detection
+            x, y, z_mm = (x_px - cx) / fx, (y_px - cy) / fy, fx * FACE_MM / width_px
+            if distortion is not NO_DISTORTION:
+                x, y = cv2.undistortPoints(np.array([[[x_px, y_px]]]), K, distortion)[0, 0]
+            yield np.array([x * z_mm, y * z_mm, z_mm]), logit
 
     def first_view(
         self, image: CameraImage, centre_mm: np.ndarray, quarter_turns: int = 0

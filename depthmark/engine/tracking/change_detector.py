@@ -77,19 +77,24 @@ class ChangeDetector:
 
     def __init__(self) -> None:
         self._searched: list[np.ndarray] = []
-        self._skips = 0
+        self._skips, self._had_changed = 0, False
 
     def has_changed(self, images: list[CameraImage], faces: list[Measurement]) -> bool:
         """Return whether the images changed enough to search again, away from the given faces.
 
-        If so, keep them as the reference. Every fourth call returns True in any case.
+        If so, keep them as the reference. Every fourth call returns True in any case. A scene that
+        never rests would take most of the time from its faces, so with any, a change counts only
+        in every second call.
         """
-        old, new = self._searched, [shrink_to_grey(each.pixels, _CELL_PX) for each in images]
         self._skips += 1
-        if (
-            self._skips > _MAX_SKIPS
-            or [each.shape for each in old] != [each.shape for each in new]
-            or any(_differs(*its, faces) for its in zip(images, old, new, strict=True))
-        ):
+        if self._had_changed and faces:
+            self._had_changed = False
+            return False
+        old, new = self._searched, [shrink_to_grey(each.pixels, _CELL_PX) for each in images]
+        is_comparable = [each.shape for each in old] == [each.shape for each in new]
+        self._had_changed = is_comparable and any(
+            _differs(*its, faces) for its in zip(images, old, new, strict=True)
+        )
+        if self._had_changed or not is_comparable or self._skips > _MAX_SKIPS:
             self._searched, self._skips = new, 0
         return not self._skips

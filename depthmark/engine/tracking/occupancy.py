@@ -18,16 +18,17 @@ def is_metric(face: Measurement) -> bool:
 
 def offset_mm(
     face: Measurement, expected_mm: np.ndarray, centre_mm: np.ndarray, is_measured: bool
-) -> np.ndarray:
+) -> list[float]:
     """Return how far `centre_mm` lies from where `face` is expected, on a head of average size.
 
     An assumed distance says little, so unless both were measured, only the directions are compared.
     """
+    ratio, expected, centre = 1.0, expected_mm.tolist(), centre_mm.tolist()
     if not (is_measured and is_metric(face)):
-        ratio = math.hypot(*expected_mm.tolist()) / math.hypot(*centre_mm.tolist())
-        if 1 / _ASSUMED_DISTANCE_RATIO < ratio < _ASSUMED_DISTANCE_RATIO:
-            centre_mm = centre_mm * ratio
-    return (centre_mm - expected_mm) / face.next_view.head_scale
+        ratio = math.hypot(*expected) / math.hypot(*centre)
+        ratio = ratio if 1 / _ASSUMED_DISTANCE_RATIO < ratio < _ASSUMED_DISTANCE_RATIO else 1.0
+    head_scale = face.next_view.head_scale
+    return [(new * ratio - old) / head_scale for new, old in zip(centre, expected, strict=True)]
 
 
 def is_unoccupied(faces: Iterable[Measurement], centre_mm: np.ndarray, is_measured: bool) -> bool:

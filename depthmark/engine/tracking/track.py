@@ -101,7 +101,7 @@ class Track:
     def _offset_mm(self, face: Measurement, fraction: float) -> np.ndarray:
         """Return the face's offset from where this fraction of the track's velocity leads."""
         expected_mm = self.latest.centre_mm + self.velocity_mm_s * (fraction * self.unseen_s)
-        return offset_mm(self.latest, expected_mm, face.centre_mm, is_metric(face))
+        return np.array(offset_mm(self.latest, expected_mm, face.centre_mm, is_metric(face)))
 
 
 @compiled(error_model="numpy")
