@@ -52,7 +52,7 @@ GAZE_SHAPES = tuple(
     f"eyeLook{way}{side}" for side in ("Right", "Left") for way in ("In", "Out", "Up", "Down")
 )
 _SIDED = (
-    "browDown", "browOuterUp", "cheekSquint", "eyeBlink", "eyeSquint", "eyeWide", "jaw", "mouth",
+    "browDown", "browOuterUp", "cheekSquint", "eyeBlink", "jaw", "mouth",
     "mouthDimple", "mouthFrown", "mouthLowerDown", "mouthPress", "mouthSmile", "mouthStretch",
     "mouthUpperUp", "noseSneer",
 )  # fmt: skip
@@ -67,7 +67,7 @@ BLENDSHAPES = tuple(
 
 # The action units of FACS that are reported, and the intensity from which one counts as present.
 ACTION_UNITS = tuple(
-    f"AU{n:02}" for n in (1, 2, 4, 5, 6, 7, 9, 10, 12, 14, 15, 16, 17, 18, 20, 22, 25, 26, 28, 45)
+    f"AU{n:02}" for n in (1, 2, 4, 9, 10, 12, 14, 15, 16, 17, 18, 20, 22, 25, 26, 28, 45)
 )
 ACTION_UNIT_PRESENT = 1.0
 

@@ -18,6 +18,7 @@ _MAX_INTENSITY = 5.0
 _FIRST_WEIGHT, _FIRST_ACTION_UNIT = WEIGHTS.start, len(BLENDSHAPES)
 _OUTPUTS = len(BLENDSHAPES) + len(ACTION_UNITS)
 # The shapes whose mean is each action unit. AU25 is the gap between the model's lips.
+# Only those that pass the benchmark `blendshapes` are in `ACTION_UNITS`.
 _ACTION_UNIT_SHAPES = {
     "AU01": "browInnerUp", "AU02": "browOuterUp", "AU04": "browDown", "AU05": "eyeWide",
     "AU06": "cheekSquint", "AU07": "eyeSquint", "AU09": "noseSneer", "AU10": "mouthUpperUp",
