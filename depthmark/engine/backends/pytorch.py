@@ -1,6 +1,7 @@
 """Runs a network with PyTorch. TensorRT runs through here too, and only replaces the graph."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -67,7 +68,7 @@ class BatchedNetwork:
     """`graphs` go from the smallest batch to the largest."""
 
     def __init__(self, graphs: list[Buffered], shapes: dict[str, tuple[int, ...]]) -> None:
-        self.graphs = graphs
+        self.graphs, self._lock = graphs, threading.Lock()  # All calls share the buffers.
         stops = np.cumsum([math.prod(shape) for shape in shapes.values()]).tolist()
         self._fields = list(
             zip(shapes, shapes.values(), map(slice, [0, *stops], stops), strict=True)
@@ -77,12 +78,14 @@ class BatchedNetwork:
         outputs: list[Outputs] = []
         while waiting := examples[len(outputs) :]:
             graph = next((g for g in self.graphs if len(g.given) >= len(waiting)), self.graphs[-1])
-            for row, inputs in zip(graph.given, waiting, strict=False):
-                np.concatenate(inputs, axis=None, out=row)
-            graph.run()
+            with self._lock:
+                for row, inputs in zip(graph.given, waiting, strict=False):
+                    np.concatenate(inputs, axis=None, out=row)
+                graph.run()
+                rows = graph.got[: len(waiting)].copy()
             outputs += [
                 {name: row[columns].reshape(shape) for name, shape, columns in self._fields}
-                for row in graph.got[: len(waiting)].copy()
+                for row in rows
             ]
         return outputs
 

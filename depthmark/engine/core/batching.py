@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ Outputs = dict[str, np.ndarray]
 
 
 class Network(Protocol):
-    """A network that a back end has loaded."""
+    """A network that a back end has loaded. Several threads may call it."""
 
     def __call__(self, examples: Sequence[Inputs]) -> list[Outputs]:
         """Run the examples as one batch, and return their outputs in the same order."""
@@ -26,6 +26,7 @@ class Network(Protocol):
 
 
 T = TypeVar("T")
+U = TypeVar("U")
 Call = tuple[Network, Inputs]
 Task = Generator[list[Call], list[Outputs], T]
 
@@ -58,6 +59,34 @@ def gather(tasks: Sequence[Task[T]]) -> Task[list[T]]:
 def _helpers(_process_id: int) -> ThreadPoolExecutor:
     """Return this process's own pool, since threads do not survive a fork."""
     return ThreadPoolExecutor(thread_name_prefix="depthmark")
+
+
+class _Started(NamedTuple):
+    """Starts a network on another thread. Each example gets the job, and its place in it."""
+
+    network: Network
+
+    def __call__(self, examples: Sequence[Inputs]) -> list[Any]:
+        job = _helpers(os.getpid()).submit(self.network, examples)
+        return [(job, place) for place in range(len(examples))]
+
+
+def overlap(first: Task[T], second: Task[U]) -> Task[tuple[T, U]]:
+    """Return both tasks' results. All of `second` runs while `first` waits for its first call.
+
+    With `gather`, every step would wait for both tasks' networks. `first` must begin with one call.
+    """
+    ((network, inputs),) = next(first)
+    started: Any = yield [(_Started(network), inputs)]
+    other = yield from second
+    job, place = started[0]
+    outputs = [job.result()[place]]
+    while True:
+        try:
+            calls = first.send(outputs)
+        except StopIteration as done:
+            return done.value, other
+        outputs = yield calls
 
 
 def run(task: Task[T]) -> T:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from depthmark.engine.color.route import load_color_route
-from depthmark.engine.core.batching import Network, Task, gather
+from depthmark.engine.core.batching import Network, Task, gather, overlap
 from depthmark.engine.core.route import CONVERGED_MM, ONE_PASS, STARTING_PASSES, TRACKING_PASSES
 from depthmark.engine.core.types import CameraImage, DepthImage, Measurement, SensorData
 from depthmark.engine.core.view import CAMERA_DOWN, look_at
@@ -162,15 +162,18 @@ class FaceEstimator:
         """
         if sensors.depth is None:
             return None
-        looks = [self.depth.measure(sensors.depth, last.next_view, TRACKING_PASSES)]
+        in_depth = self.depth.measure(sensors.depth, last.next_view, TRACKING_PASSES)
         if seen := next(usable_views(sensors, last), None) if last.modality == "fused" else None:
-            looks.append(self._color_beside_depth.measure(*seen, ONE_PASS))
-        by_depth, *early = yield from gather(looks)
+            in_image = self._color_beside_depth.measure(*seen, ONE_PASS)
+            by_depth, by_image = yield from overlap(in_depth, in_image)
+        else:
+            by_depth = yield from in_depth
         if not by_depth.can_keep_track:
             return None
-        moved_mm = math.dist(by_depth.centre_mm.tolist(), last.centre_mm.tolist())
-        if seen and early[0].can_keep_track and moved_mm < CONVERGED_MM:
-            return self._fuse(by_depth, early[0], seen[0])
+        if seen and by_image.can_keep_track:
+            moved_mm = math.dist(by_depth.centre_mm.tolist(), last.centre_mm.tolist())
+            if moved_mm < CONVERGED_MM:
+                return self._fuse(by_depth, by_image, seen[0])
         return (yield from self._add_image(sensors, by_depth)) if sensors.images else by_depth
 
     def _add_image(self, sensors: SensorData, by_depth: Measurement) -> Task[Measurement | None]:
