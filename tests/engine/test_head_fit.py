@@ -156,6 +156,15 @@ def test_a_mouth_that_narrows_has_not_moved_to_either_side():
     assert max(weights["mouthLeft"], weights["mouthRight"]) < 0.1
 
 
+def test_the_identity_learns_from_the_first_frames_and_then_only_now_and_then():
+    fit, turns = HeadFit(None), [(yaw_deg, 0, 0) for yaw_deg in range(-40, 41, 2)]
+    coefficients = np.array(
+        [shown(fit, 1, person=7, angles_deg=a).mesh_coefficients for a in turns]
+    )
+    has_learned = np.diff(coefficients[:, mesh.IDENTITY], axis=0).any(axis=1)
+    assert has_learned[:2].all() and 1 <= has_learned[2:].sum() <= 4
+
+
 def test_a_held_expression_neither_fades_nor_leaves_an_after_image():
     fit, held = HeadFit(None), {"browOuterUpLeft": 0.8, "mouthSmileRight": 0.8}
     before = shown(fit, 5, person=4)

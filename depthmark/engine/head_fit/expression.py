@@ -62,12 +62,13 @@ def new_problem(with_identity: bool) -> Problem:
     """Return the problem of an ordinary frame, or of one that the identity is learned from."""
     basis, identity_modes = _basis(with_identity), IDENTITY_MODES * with_identity
     size, probes = POSE_TERMS + identity_modes + solver.NUM_EXPRESSIONS + 4, len(basis[-1])
+    padded = -(-size // 32) * 32  # Loops over whole vectors are faster.
     return Problem._make(
         (
             *basis,
             np.zeros((size, FIRST_PROBE + probes), np.float32),
             np.zeros((5, max(FIRST_PROBE, probes)), np.float32),
-            np.zeros((2, size, size), np.float32),
+            np.zeros((2, padded, padded), np.float32),
             np.zeros((3, 4)),
             np.zeros((identity_modes, identity_modes + 1), np.float32),
         )
