@@ -1,7 +1,7 @@
-"""What the networks take and give. Free of PyTorch, so that the engine can import it.
+"""Defines what the networks take and give. It loads no PyTorch, so that the engine can import it.
 
 Crop coordinates are millimetres on a head of average size: (u, v) across the crop, and depth
-along the line of sight, all from the crop's centre. See `depthmark.engine.crop`.
+along the line of sight, all from the crop's centre. See `depthmark.engine.core.view`.
 """
 
 from pathlib import Path
@@ -10,12 +10,12 @@ import numpy as np
 
 WEIGHTS_DIR = Path(__file__).parent / "weights"
 WEIGHTS_FORMAT = 1
-MOVEMENT_FILE = WEIGHTS_DIR / "movement.npy"  # see `depthmark.training.movement`
+MOVEMENT_FILE = WEIGHTS_DIR / "movement.npy"  # `depthmark.training.movement` writes it.
 
 NUM_LANDMARKS = 68
 CROP_PX = 64
 CROP_PITCH_MM = 3.0
-CROP_RANGE_MM = 130.0  # anything farther behind the centre is background
+CROP_RANGE_MM = 130.0  # Anything farther behind the centre is background.
 PATCH_MM = 30.0
 
 # The colour route's crop spans the same 192 mm. Its pyramid halves it twice.
@@ -65,7 +65,7 @@ COMPONENTS = {
     "mouth": np.r_[48:68],
 }
 
-# Each landmark's twin on the other side of the face.
+# This gives each landmark's twin on the other side of the face.
 MIRRORED_POINTS = np.r_[
     16:-1:-1, 26:16:-1, 27:31, 35:30:-1, 45:41:-1, 47, 46, 39:35:-1, 41, 40,
     54:47:-1, 59:54:-1, 64:59:-1, 67:64:-1,

@@ -79,7 +79,7 @@ def scan_all(
 
 
 def _extend(path: Path, content: bytes, overwrite: bool) -> None:
-    """A resume may add to a table, since that loses none of its lines."""
+    """Write a table. It may replace one whose lines it all keeps, as when a resume adds scans."""
     if path.is_file() and not set(path.read_bytes().splitlines()) <= set(content.splitlines()):
         check_free(path, overwrite)
     with replacing(path) as file:

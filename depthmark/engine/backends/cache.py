@@ -25,17 +25,27 @@ _DIGEST_BYTES = 32
 
 
 class Compiler(Protocol):
+    """Turns a network into an engine that can be stored, as TensorRT does."""
+
     @property
     def identity(self) -> object:
         """The GPU's model and the libraries' versions."""
 
-    def build(self, network: nn.Module, example: Tensor) -> bytes: ...
+    def build(self, network: nn.Module, example: Tensor) -> bytes:
+        """Return the serialised engine of a network, for inputs like `example`."""
 
-    def load(self, engine: bytes) -> Graph: ...
+    def load(self, engine: bytes) -> Graph:
+        """Return the function that runs a serialised engine."""
 
 
 class EngineCache:
-    """`gap_mm(weights, network)` is how far that network strays from float32 on the demo clip."""
+    """Builds each engine once, checks it against float32, and keeps it on disk.
+
+    Args:
+        compiler: Builds and loads the engines.
+        gap_mm: Given a weights file and a network for it, returns how far that network's points
+            are from those of float32 on the demo clip.
+    """
 
     def __init__(self, compiler: Compiler, gap_mm: Callable[[Path, Network], float]) -> None:
         self._compiler, self._gap_mm = compiler, gap_mm
@@ -43,6 +53,18 @@ class EngineCache:
     def compile(
         self, weights: Path, network: nn.Module, example: Tensor, runner: Callable[[Graph], Network]
     ) -> Graph:
+        """Return the compiled graph of a network, from the cache if it is there.
+
+        Args:
+            weights: The network's file, whose content is part of the cache's key.
+            network: The network.
+            example: An input of the shape to compile for.
+            runner: Wraps a graph as the engine would call it, for the self-check.
+
+        Raises:
+            DepthmarkError: The compiled graph is too far from float32.
+        """
+
         def load(engine: bytes) -> Graph:
             graph = self._compiler.load(engine)
             if example.ndim == 2:
@@ -54,14 +76,15 @@ class EngineCache:
         path, graph = cache_folder() / f"{weights.stem}-{key}.engine", None
         if entry := _read(path, key):
             engine, gap_mm = entry
-            with suppress(RuntimeError):  # it is stale in a way that the key does not show
+            # The entry may be stale in a way that its key does not show.
+            with suppress(RuntimeError):
                 graph = load(engine)
         if graph is None:
             log.warning("building %s for TensorRT, once: this may take minutes", weights.stem)
             engine = self._compiler.build(network, example)
             graph = load(engine)
             gap_mm = self._gap_mm(weights, runner(graph))
-            _write(path, key, engine, gap_mm)  # a refusal too, or each start would build anew
+            _write(path, key, engine, gap_mm)  # A failure is kept too, or each start would rebuild.
         if not gap_mm <= MAX_GAP_MM:
             raise DepthmarkError(
                 f"the compiled {weights.stem} is {gap_mm:.2f} mm from float32 on the demo clip, "

@@ -27,9 +27,11 @@ def onnx_network(stem: Path) -> Network:
 def open_session(model: bytes, has_one_shape: bool = True) -> onnxruntime.InferenceSession:
     """Open the content of an ONNX file, to run on one thread."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # at a camera's rate, a second thread only burns a core
+    # At a camera's rate, a second thread would only keep another core busy.
+    options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    options.enable_mem_pattern = has_one_shape  # a memory plan would be kept for each
+    # Otherwise a memory plan would be kept for each size of input.
+    options.enable_mem_pattern = has_one_shape
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 

@@ -15,16 +15,17 @@ from depthmark.models.deploy import Packed, load_network
 from depthmark.models.networks import NETWORKS
 
 Graph = Callable[[Tensor], Tensor]
-# From a network, an input, and how a graph of it would be run: a graph for that input's shape.
+# This compiles a network for the shape of one input, given how its graph would be run.
 Compile = Callable[[Path, nn.Module, Tensor, Callable[[Graph], Network]], Graph]
 
-BATCH_SIZES = (1, 8, 64)  # a CUDA graph has one shape, so a batch is padded to the next of these
-_START_BATCH_SIZES = (8,)  # the affine start runs seldom, and each size costs a build
+# A CUDA graph has one shape, so a batch is padded to the next of these sizes.
+BATCH_SIZES = (1, 8, 64)
+_START_BATCH_SIZES = (8,)  # The affine start seldom runs, and each size costs a build.
 _WARM_UP_RUNS = 3
 
 
 def _in_full_precision(graph: Graph, given: Tensor) -> Tensor:
-    """cuDNN would round the attribute maps' sums to ten bits."""
+    """Run a graph without TF32, which would round the attribute maps' sums to ten bits."""
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         return graph(given)
 
@@ -42,7 +43,7 @@ class Buffered:
         self._recorded = self._record() if is_cuda else None
 
     def run(self) -> None:
-        """From `given` to `got`."""
+        """Run the graph on the inputs in `given`, and leave its outputs in `got`."""
         if self._recorded is None:
             self._step()
         else:
@@ -56,7 +57,8 @@ class Buffered:
     def _record(self) -> torch.cuda.CUDAGraph:
         stream, recorded = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):  # libraries allocate on first use, which capture forbids
+        # Libraries allocate memory on their first use, which is forbidden during a capture.
+        with torch.cuda.stream(stream):
             for _ in range(_WARM_UP_RUNS):
                 self._step()
         with torch.cuda.graph(recorded, stream=stream):
@@ -65,7 +67,7 @@ class Buffered:
 
 
 class BatchedNetwork:
-    """`graphs` go from the smallest batch to the largest."""
+    """Runs examples through the smallest graph that holds them. `graphs` are in order of size."""
 
     def __init__(self, graphs: list[Buffered], shapes: dict[str, tuple[int, ...]]) -> None:
         self.graphs, self._lock = graphs, threading.Lock()  # All calls share the buffers.
@@ -75,6 +77,7 @@ class BatchedNetwork:
         )
 
     def __call__(self, examples: Sequence[Inputs]) -> list[Outputs]:
+        """Return the outputs of each example."""
         outputs: list[Outputs] = []
         while waiting := examples[len(outputs) :]:
             graph = next((g for g in self.graphs if len(g.given) >= len(waiting)), self.graphs[-1])
@@ -91,17 +94,19 @@ class BatchedNetwork:
 
 
 class DetectorNetwork:
-    """A level may have any size, so it has neither fixed buffers nor a CUDA graph."""
+    """Runs a detector. Its input has any size, so it has no fixed buffers and no CUDA graph."""
 
     def __init__(self, graph: Graph, device: torch.device) -> None:
         self._graph, self._device = graph, device
 
     def __call__(self, examples: Sequence[Inputs]) -> list[Outputs]:
+        """Return the cells of each pyramid level."""
         levels = (torch.from_numpy(level).to(self._device) for (level,) in examples)
         return [{"cells": _in_full_precision(self._graph, x).numpy(force=True)} for x in levels]
 
 
 def torch_network(stem: Path, device: torch.device, compile_: Compile | None = None) -> Network:
+    """Load the network in `stem`.safetensors onto a device, and compile it if asked to."""
     path, kind = stem.with_suffix(".safetensors"), NETWORKS[stem.name]
     network = load_network(path)
 

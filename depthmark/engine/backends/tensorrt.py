@@ -9,8 +9,9 @@ from torch.export import Dim, ExportedProgram
 from depthmark.engine.backends.pytorch import Graph
 from depthmark.models.deploy import with_half_layers
 
-_INPUT, _OUTPUT = "given", "output0"  # it names bindings after `forward`'s argument, and by number
-LEVEL_SIDES_PX = (16, 2048)  # that a detector's engine takes
+# torch-tensorrt names the input after `forward`'s argument, and numbers the outputs.
+_INPUT, _OUTPUT = "given", "output0"
+LEVEL_SIDES_PX = (16, 2048)  # A detector's engine takes images with sides in this range.
 _USUAL_LEVEL_PX = (240, 424)
 
 
@@ -46,7 +47,7 @@ class TensorRT:
         )
 
     def build(self, network: nn.Module, example: Tensor) -> bytes:
-        """One engine for the whole graph, as bare bytes: a saved program would be a pickle."""
+        """Return one engine for the whole graph, as bytes. A saved program would be a pickle."""
         given = example
         if example.ndim == 4:
             least, most = ((*example.shape[:2], side, side) for side in LEVEL_SIDES_PX)
@@ -65,4 +66,5 @@ class TensorRT:
         )
 
     def load(self, engine: bytes) -> Graph:
+        """Return the module that runs a serialised engine."""
         return self._library.runtime.TorchTensorRTModule(engine, [_INPUT], [_OUTPUT])
