@@ -8,4 +8,4 @@ FAST: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "arcp"},
     "_nrt": False,
 }
-PART = FAST | {"no_cpython_wrapper": True}  # for what only compiled code calls
+PART: dict[str, Any] = FAST | {"no_cpython_wrapper": True}  # for what only compiled code calls

@@ -228,18 +228,18 @@ def _solve(
             for k in range(width):
                 reduced[j, k] -= share * reduced[i, k]
     for _ in range(_SWEEPS):
-        is_moving = False
+        moving = 0
         for n in range(NUM_EXPRESSIONS):
             i = free + n
             if weights[n] > 0 or reduced[size, i] > 0:  # The last row holds the slopes.
-                weight = np.float64(weights[n] + reduced[size, i] / reduced[i, i])
+                weight: float = np.float64(weights[n] + reduced[size, i] / reduced[i, i])
                 weight = min(max(weight, 0.0), _MAX_WEIGHT)
                 moved = np.float32(weight - weights[n])
-                weights[n], is_moving = weight, is_moving or abs(moved) > _CONVERGED_WEIGHT
+                weights[n], moving = weight, moving + int(abs(moved) > _CONVERGED_WEIGHT)
                 change[i] += moved
                 for k in range(width):
                     reduced[size, k] -= moved * reduced[i, k]
-        if not is_moving:
+        if moving == 0:
             break
     for i in range(free - 1, -1, -1):
         total = reduced[i, size]
@@ -259,4 +259,4 @@ def _misfit(rows: np.ndarray, change: np.ndarray) -> float:
                 rows[unknowns, n] -= moved * rows[term, n]
     for n in range(FIRST_PROBE):
         misfit += rows[unknowns, n] * rows[unknowns, n]
-    return misfit
+    return float(misfit)

@@ -133,7 +133,8 @@ def _correlations(pairs: dict[str, list[tuple[float, float]]]) -> dict[str, Any]
 
 def mesh(head_model: Path, new_tracker: NewTracker, limit: int = _MESH_PEOPLE) -> dict[str, Any]:
     """Return the mean distance from the mesh's vertices, hidden ones too, to the true surface."""
-    errors_mm, trackers = defaultdict(list), {mode: new_tracker(mode=mode) for mode in MODES}
+    errors_mm: dict[str, list[float]] = defaultdict(list)
+    trackers = {mode: new_tracker(mode=mode) for mode in MODES}
     for subject in _subjects(head_model, new_tracker, limit):
         placements, model = _random_placements(subject, _MESH_EXPRESSIONS), subject.people.model
         skin = model.triangles[~(model.is_teeth | model.is_gums)[model.triangles].any(axis=1)]
