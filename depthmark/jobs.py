@@ -30,7 +30,7 @@ _CLUSTER_TIMEOUT_S = 10
 
 # A job's work takes the input's path, its name in the tree and any extra inputs. It yields each
 # output's suffix and its content in pieces. If it then raises, those outputs are kept as partial.
-Work = Callable[..., Iterable[tuple[str, Iterable[bytes]]]]
+type Work = Callable[..., Iterable[tuple[str, Iterable[bytes]]]]
 
 
 @dataclass(frozen=True)

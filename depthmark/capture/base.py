@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from weakref import WeakSet
 
 from depthmark.capture.clock import FileClock
@@ -12,9 +12,9 @@ from depthmark.errors import DepthmarkError, error_context
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.utils.text import printable
 
-Fields = dict[str, Any]  # The arguments of one `Frame`.
-Reader = Callable[[Path], Generator[Fields, None, None]]
-MakeFrame = Callable[[Fields], Frame]
+type Fields = dict[str, Any]  # The arguments of one `Frame`.
+type Reader = Callable[[Path], Generator[Fields, None, None]]
+type MakeFrame = Callable[[Fields], Frame]
 
 POLL_S = 0.1
 
@@ -51,7 +51,7 @@ class Source(ABC):
         for frames in list(self._running):
             frames.close()
 
-    def __enter__(self) -> "Source":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

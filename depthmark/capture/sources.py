@@ -34,9 +34,9 @@ from depthmark.frame import IMAGE_FIELDS, Frame
 from depthmark.geometry import pinhole
 from depthmark.utils.folders import is_unreadable, visible_entries, walk_files
 
-Intrinsics = str | Path | Sequence[float] | None
+type Intrinsics = str | Path | Sequence[float] | None
 # From a folder to the entries that make up one input. There are none if it is of another kind.
-Claim = Callable[[Path], list[Path]]
+type Claim = Callable[[Path], list[Path]]
 
 
 def _read_video(path: Path, as_depth: bool = False) -> Generator[Fields, None, None]:

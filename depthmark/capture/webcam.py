@@ -23,8 +23,7 @@ _PROFILE = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FP
 def silence_opencv() -> None:
     """Turn off OpenCV's own log, since we say what is wrong in one line."""
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    # OpenCV moved this function from the top level in 4.13.
-    getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
 class Webcam(Source):

@@ -9,7 +9,7 @@ import numpy as np
 from depthmark.errors import DepthmarkError, error_context
 from depthmark.models.spec import NUM_LANDMARKS
 
-InputKind = Literal["scan", "texas", "photo", "biwi"]  # This decides how a file is landmarked.
+type InputKind = Literal["scan", "texas", "photo", "biwi"]  # This decides how a file is landmarked.
 
 
 class Point(NamedTuple):

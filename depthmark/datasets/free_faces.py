@@ -13,7 +13,7 @@ import numpy as np
 from depthmark.capture.readers.image_file import IMAGE_SUFFIXES
 from depthmark.errors import DepthmarkError, error_context
 
-Split = Literal["training", "validation", "test"]
+type Split = Literal["training", "validation", "test"]
 
 TEMPLATE_POINTS = 189
 TEMPLATE_PUPILS = slice(0, 2)  # The right pupil comes first.

@@ -33,7 +33,7 @@ from depthmark.utils.files import write_all
 
 log = logging.getLogger(__name__)
 
-_Waiting = dict[str, tuple[TrackManager, PreparedFrame]]  # by source
+type _Waiting = dict[str, tuple[TrackManager, PreparedFrame]]  # by source
 
 
 class Tracker:

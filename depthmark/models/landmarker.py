@@ -9,7 +9,7 @@ from depthmark.models.attribute_maps import MAP_NAMES, RANGE_UNIT_MM, AttributeM
 from depthmark.models.layers import Residual, conv_block
 from depthmark.models.spec import CROP_PITCH_MM, CROP_PX, EXPRESSIONS, NUM_LANDMARKS, PATCH_MM
 
-Fusion = Literal["stacked", "per-map"]
+type Fusion = Literal["stacked", "per-map"]
 
 _MAPS = len(MAP_NAMES)
 FEATURES = 256

@@ -98,7 +98,7 @@ class CaptureState(WorkerState):
         )
 
 
-Opener = Callable[[CaptureState], Source]
+type Opener = Callable[[CaptureState], Source]
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ _STATUS_EVERY_S = 0.5
 _LOGGED_STATUS_EVERY_S = 5.0  # This is for a log, where a line cannot be overwritten.
 _RECONNECT_S = 0.3
 
-MakeTracker = Callable[..., "Tracker"]
+type MakeTracker = Callable[..., Tracker]
 
 
 class EngineState(WorkerState):

@@ -21,7 +21,7 @@ from depthmark.streaming.outputs.senders import open_sender
 from depthmark.utils.console import is_standard_output, reserve_standard_output
 from depthmark.utils.files import check_free
 
-Write = Callable[[Result], None]
+type Write = Callable[[Result], None]
 
 
 def run_metadata(settings: Settings) -> RunMetadata:

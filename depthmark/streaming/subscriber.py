@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
 import zmq
 
@@ -135,7 +136,7 @@ class Subscriber:
         self._results.close()
         self._statuses.close()
 
-    def __enter__(self) -> "Subscriber":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

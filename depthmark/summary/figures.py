@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
     sd: float = nan
 
 
-Estimates = dict[str, Estimate]  # The keys are the table's columns.
+type Estimates = dict[str, Estimate]  # The keys are the table's columns.
 
 
 class Figure(NamedTuple):

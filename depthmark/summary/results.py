@@ -40,7 +40,7 @@ _SHAPES = {
 _NOTHING = np.full(sum(map(prod, _SHAPES.values())), nan, np.float32)
 
 # A row of a text file is its source, time, face id and route, and the values of `_SHAPES`.
-_Row = tuple[str, float, int, str, np.ndarray]
+type _Row = tuple[str, float, int, str, np.ndarray]
 
 
 class NotResultsError(DepthmarkError):

@@ -54,7 +54,7 @@ def _grid_triangles(rows: int, columns: int) -> np.ndarray:
     return np.dstack([a, b, c, b, d, c]).reshape(-1, 3)
 
 
-Vector = np.ndarray | tuple[float, float, float]
+type Vector = np.ndarray | tuple[float, float, float]
 
 
 class Canvas:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-Color = tuple[float, ...]  # It has one channel or three.
+type Color = tuple[float, ...]  # It has one channel or three.
 
 IRIS_REACH_MM = 10.5  # The iris is this far from the point that the eyeball turns about.
 _SUBPIXEL_BITS = 4

@@ -23,7 +23,7 @@ _PAINTED_AT_MM = np.zeros((NUM_LANDMARKS, 3))
 _PAINTED_AT_MM[COMPONENTS["eyebrows"], 1], _PAINTED_AT_MM[COMPONENTS["eyes"], 1] = 4, -1.5
 _EYEBALL_AT_MM = np.array([0, -2.8, 4.7])  # its centre, from midway between the eye's corners
 
-Placements = dict[int, Placement]  # The key is the seed that says who the person is.
+type Placements = dict[int, Placement]  # The key is the seed that says who the person is.
 
 
 class Camera(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 from natsort import natsorted, ns
 
 # From a folder and its entries to those entries that are still to be walked.
-Visit = Callable[[Path, list[Path]], list[Path]]
+type Visit = Callable[[Path, list[Path]], list[Path]]
 
 
 def visible_entries(folder: Path) -> list[Path]:

@@ -2,12 +2,9 @@
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def prefetch(items: Iterator[T]) -> Generator[T, None, None]:
+def prefetch[T](items: Iterator[T]) -> Generator[T, None, None]:
     """Yield the same items and errors, made one ahead on another thread. No item may be None."""
     with ThreadPoolExecutor(1) as maker:
         job = maker.submit(next, items, None)

@@ -15,7 +15,7 @@ _MAX_TITLE_LINES, _MAX_HEADER_CHARACTERS = 50, 2**16
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '\u00a0\u202f])\d{3}(\1\d{3})*(?!\1)[.,]\d+")
 
-Row = tuple[int, dict[str, str]]  # These are the line's number, and its cells by column.
+type Row = tuple[int, dict[str, str]]  # These are the line's number, and its cells by column.
 
 
 class NoHeaderError(DepthmarkError):

@@ -24,7 +24,7 @@ _FRAME_PERIOD_S = 1 / 15
 _LISTED_S = 60.0  # A camera that has been silent for longer is no longer offered.
 _ROUTES = {"fused": "depth and image", "depth": "depth alone", "color": "the image alone"}
 
-Mark = Literal["start", "end", "remove"]
+type Mark = Literal["start", "end", "remove"]
 
 
 class PageRequest(BaseModel):

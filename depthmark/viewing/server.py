@@ -132,7 +132,7 @@ class PageServer:
         """Answer a request when there is a new frame, and meanwhile take marks without delay."""
         waiting, asked_s = None, 0.0
         while True:
-            with suppress(asyncio.TimeoutError):
+            with suppress(TimeoutError):
                 message = await asyncio.wait_for(connection.recv(), _POLL_S if waiting else None)
                 request = PageRequest.model_validate_json(message)
                 if request.mark:

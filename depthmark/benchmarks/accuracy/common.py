@@ -1,7 +1,6 @@
 """The helpers that the accuracy benchmarks share: finding the labelled face, and statistics."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from depthmark.frame import Frame
 
 FOUND_WITHIN_MM = 20.0
 
-NewTracker = Callable[..., Tracker]
-T = TypeVar("T")
+type NewTracker = Callable[..., Tracker]
 
 
 def both_stages(new_tracker: NewTracker) -> dict[str, Tracker]:
@@ -63,7 +61,7 @@ def angle_deg(pose: np.ndarray, other: np.ndarray) -> float:
     return float(np.degrees(np.linalg.norm(pose[:3, :3] - other[:3, :3]) / 2**0.5))
 
 
-def spaced(items: list[T], limit: int | None) -> list[T]:
+def spaced[T](items: list[T], limit: int | None) -> list[T]:
     """Return at most `limit` of the items, evenly spaced, or all of them for None."""
     count = min(limit or len(items), len(items))
     return [items[n * len(items) // count] for n in range(count)]

@@ -25,7 +25,7 @@ from depthmark.errors import DepthmarkError
 from depthmark.models.weight_files import ROUTE_FILES, locate, route_folders
 from depthmark.synthetic.head_model import is_head_model
 
-Benchmark = Callable[..., dict[str, Any]]
+type Benchmark = Callable[..., dict[str, Any]]
 
 
 def _by_folder(on_real_faces: Benchmark, on_renders: Benchmark) -> Benchmark:

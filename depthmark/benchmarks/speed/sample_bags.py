@@ -13,7 +13,7 @@ from rosbags import rosbag1, rosbag2
 from depthmark.capture.ros.bag import TRANSFORMS, message_types
 from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 
-Published = tuple[str, int, Any]  # This is a topic, the time of recording, and a message.
+type Published = tuple[str, int, Any]  # This is a topic, the time of recording, and a message.
 
 _START_NS = 1_700_000_000 * 10**9
 _ENCODINGS = {("uint16", 2): "16UC1", ("float32", 2): "32FC1", ("uint8", 2): "mono8"}

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-Timing = dict[str, float]
+type Timing = dict[str, float]
 
 _WARM_UP_CALLS = 15
 

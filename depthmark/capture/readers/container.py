@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import av
 from av.container import InputContainer
@@ -29,10 +28,6 @@ DECODER_OPTIONS = {
     # A decoder reports damage through its results. Its threads must not call Python to log it.
     "log_level_offset": str(av.logging.TRACE),
 }
-# PyAV 17, the last for Python 3.10, otherwise refuses a file whose title is not UTF-8.
-_OPEN_ARGUMENTS: dict[str, Any] = (
-    {"metadata_errors": "replace"} if av.__version__.startswith("17.") else {}
-)
 
 
 class Demuxer:
@@ -84,7 +79,7 @@ def open_container(path: Path) -> Iterator[Demuxer]:
     path.open("rb").close()  # The system's own error names the cause best.
     try:
         with av.logging.Capture() as log:
-            container = av.open(f"file:{path}", "r", None, dict(_OPTIONS), **_OPEN_ARGUMENTS)
+            container = av.open(f"file:{path}", "r", None, dict(_OPTIONS))
         with container:
             # Opening reads the first packets. Other formats log errors about sound headers too.
             is_matroska = "matroska" in container.format.name

@@ -16,7 +16,7 @@ from depthmark.errors import DepthmarkError
 from depthmark.utils.folders import visible_entries
 
 # A "preview" is named depth but has 8 bits. An "auxiliary" is a colour map, a mask or the like.
-Role = Literal["depth", "color", "infrared", "preview", "auxiliary", "unnamed"]
+type Role = Literal["depth", "color", "infrared", "preview", "auxiliary", "unnamed"]
 
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")

@@ -14,9 +14,9 @@ from depthmark.engine.core.batching import Inputs, Network, Outputs
 from depthmark.models.deploy import Packed, load_network
 from depthmark.models.networks import NETWORKS
 
-Graph = Callable[[Tensor], Tensor]
+type Graph = Callable[[Tensor], Tensor]
 # This compiles a network for the shape of one input, given how its graph would be run.
-Compile = Callable[[Path, nn.Module, Tensor, Callable[[Graph], Network]], Graph]
+type Compile = Callable[[Path, nn.Module, Tensor, Callable[[Graph], Network]], Graph]
 
 # A CUDA graph has one shape, so a batch is padded to the next of these sizes.
 BATCH_SIZES = (1, 8, 64)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from depthmark.engine.backends.choice import recall, remember
 from depthmark.engine.backends.gpu import gpu_advice, hardware_obstacle, nvidia_gpu
@@ -25,13 +25,12 @@ log = logging.getLogger(__name__)
 _NEEDS = {"tensorrt": ("torch", "safetensors", "torch_tensorrt"), "torch": ("torch", "safetensors")}
 FRAMES_IN_BATCH = 16
 
-T = TypeVar("T")
 # From a route, its folder and two ways to load its networks: how far apart their points are, in mm.
-Compare = Callable[[str, Path, Load, Load], float]
+type Compare = Callable[[str, Path, Load, Load], float]
 
 
 @dataclass(frozen=True)
-class Work(Generic[T]):
+class Work[T]:
     """What a back end is wanted for: words that identify it, and a function that times it."""
 
     description: str
@@ -64,7 +63,7 @@ def gpu_hint() -> str | None:
     return None
 
 
-def select_backend(
+def select_backend[T](
     name: str, start: Callable[[Backend], T], compare: Compare, work: Work[T] | None = None
 ) -> tuple[Backend, T]:
     """Return the back end of that name, and what `start` made with it.
@@ -90,7 +89,7 @@ def select_backend(
     return backend, started
 
 
-def _fastest(
+def _fastest[T](
     names: list[str], start: Callable[[Backend], T], compare: Compare, work: Work[T]
 ) -> tuple[Backend, T]:
     """Start the back end that was remembered, or else time each one that works."""
@@ -115,7 +114,7 @@ def _fastest(
     return backend, started
 
 
-def _try(
+def _try[T](
     name: str, start: Callable[[Backend], T], compare: Compare, needs_gpu: bool
 ) -> tuple[Backend, T]:
     if name == "onnx":

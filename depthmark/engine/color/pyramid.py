@@ -15,7 +15,7 @@ _SMALLEST_LEVEL_PX = 16
 _SURROUND_PX = 15
 _MAX_DEVIATIONS = np.float32(4)
 
-Pyramid = tuple[np.ndarray, np.ndarray, np.ndarray]
+type Pyramid = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @compiled(fastmath=True)

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-Inputs = tuple[np.ndarray, ...]  # Each is a batch of one.
-Outputs = dict[str, np.ndarray]
+type Inputs = tuple[np.ndarray, ...]  # Each is a batch of one.
+type Outputs = dict[str, np.ndarray]
 
 
 class Network(Protocol):
@@ -25,10 +25,8 @@ class Network(Protocol):
         ...
 
 
-T = TypeVar("T")
-U = TypeVar("U")
-Call = tuple[Network, Inputs]
-Task = Generator[list[Call], list[Outputs], T]
+type Call = tuple[Network, Inputs]
+type Task[T] = Generator[list[Call], list[Outputs], T]
 
 
 def infer(network: Network, *inputs: np.ndarray) -> Task[Outputs]:
@@ -36,7 +34,7 @@ def infer(network: Network, *inputs: np.ndarray) -> Task[Outputs]:
     return (yield [(network, inputs)])[0]
 
 
-def gather(tasks: Sequence[Task[T]]) -> Task[list[T]]:
+def gather[T](tasks: Sequence[Task[T]]) -> Task[list[T]]:
     """Step the tasks side by side, and return their results in order."""
     if len(tasks) == 1:
         return [(yield from tasks[0])]
@@ -71,7 +69,7 @@ class _Started(NamedTuple):
         return [(job, place) for place in range(len(examples))]
 
 
-def overlap(first: Task[T], second: Task[U]) -> Task[tuple[T, U]]:
+def overlap[T, U](first: Task[T], second: Task[U]) -> Task[tuple[T, U]]:
     """Return both tasks' results. All of `second` runs while `first` waits for its first call.
 
     With `gather`, every step would wait for both tasks' networks. `first` must begin with one call.
@@ -89,7 +87,7 @@ def overlap(first: Task[T], second: Task[U]) -> Task[tuple[T, U]]:
         outputs = yield calls
 
 
-def run(task: Task[T]) -> T:
+def run[T](task: Task[T]) -> T:
     """Run a task to its end, and return its result.
 
     At each step, every network runs once, on its own thread, on all the calls that wait for it.
@@ -113,4 +111,4 @@ def run(task: Task[T]) -> T:
         outputs = [next(answered[network]) for network, _ in calls]
 
 
-Load = Callable[[Path], Network]  # It takes the path of a network's files, less their suffix.
+type Load = Callable[[Path], Network]  # It takes the path of a network's files, less their suffix.

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,10 +28,8 @@ CONVERGED_MM, _CONVERGED_LOG_SIZE, _CONVERGED_COS_ROLL = 12.0, 0.08, math.cos(ma
 _HOPELESS_SCORE = 0.02
 _AUGMENTATIONS = ((0.0, True), (0.1, False), (0.1, True), (-0.1, False), (-0.1, True))
 
-Sensed = TypeVar("Sensed")
 
-
-class Route(ABC, Generic[Sensed]):
+class Route[Sensed](ABC):
     """Measures faces with one kind of sensor. A subclass cuts the crop and runs its network.
 
     Re-centring finds the most face-like view of anything, so the presence score alone would accept

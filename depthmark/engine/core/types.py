@@ -11,7 +11,7 @@ from depthmark.utils.compiled import compiled
 
 # A "color_scaled" face has its shape from an image and its distance from depth. A "color" face has
 # only an assumed distance.
-Modality = Literal["depth", "fused", "color_scaled", "color"]
+type Modality = Literal["depth", "fused", "color_scaled", "color"]
 NO_BIAS_MM = np.zeros(NUM_LANDMARKS, np.float32)
 _NO_EYES = np.full((2, 3), np.nan), np.full((2, 3), np.nan)
 

@@ -23,7 +23,7 @@ _MAX_CELLS = 256
 CENTRE_BEHIND_SKIN_MM = 22.0  # The landmarks' mean lies inside the head.
 _SAME_FACE_MM = 70.0
 
-Detection = tuple[np.ndarray, float, float]  # The centre in mm, the head's size, the logit.
+type Detection = tuple[np.ndarray, float, float]  # The centre in mm, the head's size, the logit.
 
 
 def detect_faces(

@@ -22,7 +22,7 @@ _KEYFRAME_SPACING = 10  # A keyframe takes several times as long as another fram
 _NO_OFFSETS = np.zeros((NUM_LANDMARKS, 3), np.float32)
 _LIDS = WEIGHTS.start + np.flatnonzero([name.startswith("eye") for name in EXPRESSIONS])
 
-_Seen = tuple[Measurement, np.ndarray, DepthImage | None]  # a face, its offsets, and the depth
+type _Seen = tuple[Measurement, np.ndarray, DepthImage | None]  # a face, its offsets, and the depth
 
 
 class Fitted(NamedTuple):

@@ -30,7 +30,7 @@ _FRONTAL = np.array([(0, 0, 1), (0, 0, -1), (0, 0, -1)], float)
 _UNIT = np.eye(IDENTITY_MODES, dtype=np.float32)
 _MODES = slice(POSE_TERMS, POSE_TERMS + IDENTITY_MODES)
 
-_View = tuple[int, int, int, bool]
+type _View = tuple[int, int, int, bool]
 
 
 class IdentityFit(ExpressionFit):

@@ -91,7 +91,7 @@ def read_neutral(path: Path) -> tuple[Neutral, str]:
         with path.open("rb") as file:
             text = file.read(_MAX_FILE_BYTES).decode("utf-8-sig")
         content = orjson.loads(text)
-        if content["format"] != FORMAT or content["modality"] not in get_args(Modality):
+        if content["format"] != FORMAT or content["modality"] not in get_args(Modality.__value__):
             raise DepthmarkError(description)
         if content["version"] != FORMAT_VERSION:
             raise DepthmarkError(f"it has version {content['version']}: upgrade depthmark")

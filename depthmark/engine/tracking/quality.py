@@ -29,7 +29,7 @@ _FIRST_INNER = JAW.stop
 _MIN_DISPUTED_SCORES = {"depth": 0.5, "color": 0.8}
 
 # What a camera sees: the fields of its `CameraModel`, and then its image's height and width.
-_Frustum = tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, ...]]
+type _Frustum = tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, ...]]
 
 
 @cache

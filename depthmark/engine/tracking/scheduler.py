@@ -9,9 +9,9 @@ from depthmark.engine.core.types import Measurement, SensorData
 from depthmark.engine.tracking.change_detector import ChangeDetector
 
 # A "coarse" search of an image finds only its larger faces, for a quarter of the work.
-SearchKind = Literal["depth", "image", "coarse"]
+type SearchKind = Literal["depth", "image", "coarse"]
 # The detectors know only upright faces, so each search has its number of quarter turns.
-DueSearch = tuple[SearchKind, int]
+type DueSearch = tuple[SearchKind, int]
 
 _FIRST_FRAMES, _EVERY_FRAMES = 4, 8
 # One of the three other ways up is tried this often: closely, and quickly while there is no face.

@@ -7,6 +7,7 @@ which leaves a rotation as it is.
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import batched
 from statistics import fmean
 
 from pythonosc.osc_message_builder import build_msg
@@ -74,8 +75,8 @@ class VmcSender:
         face = self._face.pick(result)
         messages = [_message("OK", (int(bool(face)),)), _message("T", (), result.time_s)]
         messages += [*self._bones(face), *_shapes(face)] if face else ()
-        for start in range(0, len(messages), _MESSAGES_IN_BUNDLE):
-            self._send(_BUNDLE_START + b"".join(messages[start : start + _MESSAGES_IN_BUNDLE]))
+        for bundle in batched(messages, _MESSAGES_IN_BUNDLE):
+            self._send(_BUNDLE_START + b"".join(bundle))
 
     def _bones(self, face: Face) -> Iterator[bytes]:
         pose = face.pose

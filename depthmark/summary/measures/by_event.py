@@ -34,7 +34,7 @@ COUNT_COLUMNS += (
 )
 
 # Each chart's title has a (K, 2) line of times and values for each side, or just one line.
-Curves = dict[str, list[np.ndarray]]
+type Curves = dict[str, list[np.ndarray]]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from depthmark.synthetic.sensor_noise import smooth_noise
 _HARD, _SOFT = Material.OBJECT, Material.CLOTH
 _BOX = 0.12  # The roundness of a box with slightly rounded edges.
 
-Draw = Callable[[Canvas, Generator, np.ndarray], None]
+type Draw = Callable[[Canvas, Generator, np.ndarray], None]
 
 
 def office_chair(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:

@@ -29,7 +29,7 @@ _TURN_DEG = (18, 10, 7)  # the deviations of yaw, pitch and roll
 _MIN_CORRELATION = 0.7
 _MESH_PEOPLE, _MESH_EXPRESSIONS, _NEAR_TRIANGLES = 40, 2, 8
 
-_Shown = tuple[Frame, dict[str, float]]  # a frame, and the true weights that it is scored by
+type _Shown = tuple[Frame, dict[str, float]]  # a frame, and the true weights that it is scored by
 
 
 def _subjects(head_model: Path, new_tracker: NewTracker, count: int) -> list[SyntheticSubject]:

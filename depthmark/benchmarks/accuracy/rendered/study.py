@@ -44,8 +44,8 @@ _INCOMPLETE_MM = 3.0
 _BLINK, _BLINKS, _WEAK_BLINK_FRACTION = (0.3, 0.8, 1.0, 0.8, 0.5, 0.2), 3, 0.5
 _SYLLABLE, _SYLLABLES, _SYLLABLE_JAW = (0.0, 0.25, 0.75, 1.0, 0.75, 0.25), 10, 0.3
 
-Weights = dict[str, float]
-Values = Iterator[tuple[str, float]]
+type Weights = dict[str, float]
+type Values = Iterator[tuple[str, float]]
 
 
 class _Visit(NamedTuple):

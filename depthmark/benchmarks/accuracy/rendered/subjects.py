@@ -25,7 +25,7 @@ SEED = 20270107  # This is far from any training seed.
 PEOPLE, MODES = 16, ("depth", "fused")
 _RANGE_MM = (400, 800)
 
-Figures = Iterator[tuple[str, Any]]
+type Figures = Iterator[tuple[str, Any]]
 
 
 class SyntheticSubject(NamedTuple):

@@ -17,7 +17,7 @@ _SCATTER_MM = 3.0  # Training patches are scattered this far around the true poi
 _PAIRS_PX = np.random.default_rng(0).integers(-PATCH_PX // 2, PATCH_PX // 2 + 1, (2, 80, 2))
 
 # This takes an image and (N, 2) places, and returns (N, features) and the patches' centres.
-Describe = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+type Describe = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def _hog_bits(level: np.ndarray, points_px: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,7 +23,7 @@ _BATCH, _LEARNING_RATE = 32, 4e-3
 _ROLLED_BOX_ERROR = BOX_ERROR + (0, 0, 0.1, 0)
 _ALIGNED_ERROR = np.array([2.5, 2.5, 0.04, 0.025])
 
-Inputs = Callable[[np.ndarray], np.ndarray]  # This turns a crop into a network's input.
+type Inputs = Callable[[np.ndarray], np.ndarray]  # This turns a crop into a network's input.
 INPUTS: dict[str, Inputs] = {
     "lbp": lambda crop: lbp_images(face_pyramid(crop)[1]) / np.float32(255),
     "pixels": lambda crop: face_pyramid(crop)[1][None],

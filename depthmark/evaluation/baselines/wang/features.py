@@ -13,7 +13,7 @@ from skimage.feature import hog, local_binary_pattern
 from depthmark.errors import error_context
 
 # This takes (N, H, W) images from 0 to 1, and returns (N, features).
-Extractor = Callable[[np.ndarray], np.ndarray]
+type Extractor = Callable[[np.ndarray], np.ndarray]
 
 _PIXELS_IN_BATCH = 2**19
 _CELLS, _LBP_PATTERNS = 4, 59

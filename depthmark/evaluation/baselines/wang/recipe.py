@@ -24,9 +24,9 @@ from depthmark.models.attribute_maps import MAP_NAMES
 _FOLDS = 4
 _REACH_PX = wang_maps.PATCH_PX  # The local stage can move a point this far.
 
-Pieces = list[tuple[str, Iterable[bytes]]]
+type Pieces = list[tuple[str, Iterable[bytes]]]
 # This runs a job on each scan and its array, unless it is cached, and returns the .npz files.
-Cache = Callable[[str, Callable[..., Pieces], list[Sample], list[np.ndarray]], list[Path]]
+type Cache = Callable[[str, Callable[..., Pieces], list[Sample], list[np.ndarray]], list[Path]]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-Activation = Literal["sigmoid", "tanh"]
+type Activation = Literal["sigmoid", "tanh"]
 
 _ITERATIONS, _DECAY = 2000, 5e-5
 _MOMENTUM, _POWER_STEPS = 0.97, 20
