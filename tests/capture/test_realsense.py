@@ -264,24 +264,22 @@ def test_colour_that_opens_but_stays_silent_is_named_once(software, caplog):
 
 
 @pytest.mark.parametrize(
-    ("system", "machine", "python", "has_wheel"),
+    ("system", "machine", "has_wheel"),
     [
-        ("linux", "x86_64", (3, 11), True),
-        ("linux", "aarch64", (3, 10), True),
-        ("linux", "aarch64", (3, 11), False),
-        ("linux", "aarch64", (3, 12), True),
-        ("darwin", "arm64", (3, 12), False),
+        ("linux", "x86_64", True),
+        ("win32", "AMD64", True),
+        ("linux", "aarch64", False),
+        ("darwin", "arm64", False),
     ],
 )
 def test_the_sdk_is_required_and_advised_only_where_it_has_a_wheel(
-    monkeypatch, system, machine, python, has_wheel
+    monkeypatch, system, machine, has_wheel
 ):
     where = {"sys_platform": system, "platform_machine": machine}
-    where["python_version"] = "{}.{}".format(*python)
     lines = re.findall('"(pyrealsense2>.*)",', (ROOT / "pyproject.toml").read_text())
     assert any(Requirement(line).marker.evaluate(where) for line in lines) == has_wheel
     monkeypatch.setitem(sys.modules, "pyrealsense2", None)
-    monkeypatch.setattr(sdk, "sys", SimpleNamespace(platform=system, version_info=python))
+    monkeypatch.setattr(sdk, "sys", SimpleNamespace(platform=system))
     monkeypatch.setattr(sdk.platform, "machine", lambda: machine)
     with pytest.raises(DepthmarkError, match="pip install" if has_wheel else "build librealsense"):
         load_sdk()

@@ -10,7 +10,7 @@ from depthmark.models.landmarker import Landmarker
 from depthmark.models.networks import NETWORKS
 from depthmark.models.spec import WEIGHTS_DIR
 
-# Each has a converter in torch-tensorrt 2.13 (dynamo/conversion/aten_ops_converters.py).
+# Each has a converter in torch-tensorrt 2.15 (dynamo/conversion/aten_ops_converters.py).
 CONVERTED = """
 _native_batch_norm_legit_no_training _to_copy add addmm atan bmm cat clamp clone convolution div
 expand gather mm mul native_layer_norm neg permute relu round rsqrt select slice split_with_sizes

@@ -24,7 +24,7 @@ FORMATS: dict[str, dict[str, int | None]] = {
     },
     "infrared": {"y8": None},  # Y16 is not rectified, so its pixels are not the depth's.
 }
-_ARM_PYTHONS = ((3, 10), (3, 12))
+_SYSTEMS_WITH_WHEELS = (("linux", "x86_64"), ("win32", "AMD64"))
 _BROWN_CONRADY = ("brown_conrady", "inverse_brown_conrady", "modified_brown_conrady")
 
 
@@ -61,12 +61,9 @@ def load_sdk() -> Any:
 
 
 def _how_to_get_sdk() -> str:
-    build = "build librealsense with its Python bindings"
-    if sys.platform == "darwin":
-        return f"there is no wheel of pyrealsense2 for macOS, so {build}"
-    if platform.machine() == "aarch64" and sys.version_info[:2] not in _ARM_PYTHONS:
-        return f"its ARM wheels are for Python 3.10 and 3.12, so use one of those, or {build}"
-    return "pip install pyrealsense2"
+    if (sys.platform, platform.machine()) in _SYSTEMS_WITH_WHEELS:
+        return "pip install pyrealsense2"
+    return "it has no wheel for this system, so build librealsense with its Python bindings"
 
 
 def device_info(device: Any, name: str) -> str:

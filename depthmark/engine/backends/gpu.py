@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from depthmark.errors import how_to_install
 
-# These are the needs of torch-tensorrt 2.13, which the gpu extra installs.
+# These are the needs of torch-tensorrt 2.15, which the gpu extra installs.
 _MIN_CUDA = 13_000  # The driver counts in thousandths, and has CUDA 13 from its version 580.
 _MIN_CAPABILITY = (7, 5)
-_MAX_PYTHON = (3, 13)
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CUDA's numbers for the major and the minor part.
 _JETSON_MARK = Path("/etc/nv_tegra_release")
 
@@ -54,16 +53,14 @@ def gpu_advice(gpu: Gpu | None, has_cpu_only_torch: bool = False) -> str:
     """Return the next step towards TensorRT, which is the gpu extra only where that would work."""
     install = how_to_install("gpu")
     if gpu and gpu.is_jetson:
-        return "install JetPack's own PyTorch and torch-tensorrt, as docs/gpu.md describes"
+        return "build PyTorch and torch-tensorrt for JetPack and this Python, as docs/gpu.md says"
     if gpu and (obstacle := hardware_obstacle(gpu)):
         return obstacle
     if gpu and gpu.cuda_version < _MIN_CUDA:
         return "first update the NVIDIA driver to version 580 or later, which has CUDA 13"
-    if sys.version_info[:2] > _MAX_PYTHON:
-        return "use Python 3.13 or earlier, since torch-tensorrt has no wheel for this one"
     if has_cpu_only_torch or sys.platform == "win32":
         return (
-            "first install PyTorch 2.13 for CUDA 13 as pytorch.org describes, since a build "
+            "first install PyTorch 2.15 for CUDA 13 as pytorch.org describes, since a build "
             f"for the CPU alone, such as PyPI's for Windows, cannot use the GPU; then, {install}"
         )
     return install

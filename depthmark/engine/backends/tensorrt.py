@@ -1,4 +1,4 @@
-"""The calls into torch-tensorrt. They are written against the source of its version 2.13."""
+"""The calls into torch-tensorrt. They are written against the source of its version 2.15."""
 
 from importlib import import_module
 
@@ -62,7 +62,6 @@ class TensorRT:
             min_block_size=1,
             disable_tf32=True,
             use_fp32_acc=True,
-            use_explicit_typing=True,  # Jetson's 2.8 would otherwise ignore the graph's own types.
         )
 
     def load(self, engine: bytes) -> Graph:
