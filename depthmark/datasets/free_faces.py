@@ -87,7 +87,7 @@ def read_templates(folder: Path) -> dict[Path, np.ndarray]:
     Raises:
         DepthmarkError: A file of points cannot be read.
     """
-    templates = {}
+    templates: dict[Path, np.ndarray] = {}
     for packed in folder.glob("*/points189.npz"):
         with error_context(packed, ValueError, KeyError), np.load(packed) as arrays:
             photos = [packed.parent / name for name in arrays["files"]]

@@ -93,7 +93,7 @@ class Preprocessor:
         readings, K = undistort_depth(frame.depth, frame.K, frame.depth_distortion)
         # Frames from a socket are read-only. If all are, numba compiles for only the one kind.
         readings = readings.view()
-        readings.setflags(False)
+        readings.setflags(write=False)
         return DepthImage(readings, scale * 1000, K)
 
     def _intrinsics(self, frame: Frame) -> np.ndarray:

@@ -142,8 +142,9 @@ def _candidates(
         for mm_per_unit in room_units_mm
         for region, centre in busiest_regions(surface, mm_per_unit)
     )
-    for part, *search in chain(whole, regions):
-        yield from ((part, guess) for guess in islice(_guesses(detector, *search), _CANDIDATES))
+    for part, points, centre, scale in chain(whole, regions):
+        guesses = _guesses(detector, points, centre, scale)
+        yield from ((part, guess) for guess in islice(guesses, _CANDIDATES))
 
 
 def find_head(route: DepthRoute, surface: Surface) -> Task[Head]:

@@ -72,7 +72,7 @@ def vivid_expression(rng: np.random.Generator) -> tuple[np.ndarray, tuple[Pull, 
         if rng.random() > chance:
             continue
         shapes = [EXPRESSIONS.index(shape) for shape in EXPRESSION_GROUPS[name]]
-        shapes = [rng.choice(shapes)] if rng.random() < _VIVID_ONE_SIDED_FRACTION else shapes
+        shapes = [int(rng.choice(shapes))] if rng.random() < _VIVID_ONE_SIDED_FRACTION else shapes
         weights[shapes] = most * rng.uniform(0.15, 1) * rng.uniform(0.85, 1, len(shapes))
         if name in _FREEHAND and rng.random() < _FREEHAND_FRACTION:
             gains = rng.uniform((-0.3, 1, -0.3), (1.2, 1, 1.2))

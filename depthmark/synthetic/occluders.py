@@ -40,7 +40,7 @@ def _drape(middle: np.ndarray, right: np.ndarray, left: np.ndarray, power: float
 
 def face_mask(canvas: Canvas, rng: Generator, pose: np.ndarray, landmarks: np.ndarray) -> None:
     """Draw one of `MASK_KINDS` over the nose and mouth, or now and then below the nose."""
-    kind = rng.choice(list(MASK_KINDS), p=[0.4, 0.2, 0.13, 0.17, 0.1])
+    kind = str(rng.choice(list(MASK_KINDS), p=[0.4, 0.2, 0.13, 0.17, 0.1]))
     stand_off, power, reach, pleats = MASK_KINDS[kind]
     stand_off *= rng.uniform(0.6, 1.4)
     top = landmarks[28] + (landmarks[29] - landmarks[28]) * rng.uniform(-0.3, 1) - (0, 0, 3)

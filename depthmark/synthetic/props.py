@@ -39,7 +39,7 @@ def glasses(canvas: Canvas, rng: Generator, pose: np.ndarray, landmarks: np.ndar
         canvas.limb(pose, outline[0], hinge, rim, Material.CLOTH)
         canvas.limb(pose, hinge, ear + (side * 5, -8, 30), rim, Material.CLOTH)
         if lenses:
-            canvas.solid(pose, centre, (half_width, half_height, 1.5), Material(lenses), 0.8)
+            canvas.solid(pose, centre, (half_width, half_height, 1.5), Material(int(lenses)), 0.8)
 
 
 def mask(canvas: Canvas, rng: Generator, pose: np.ndarray, landmarks: np.ndarray) -> None:
@@ -108,7 +108,7 @@ def hand(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
 def thing(canvas: Canvas, rng: Generator, pose: np.ndarray, largest_mm: float) -> None:
     """Draw a ball, box, bottle, board or pole."""
     radii = largest_mm * np.exp(rng.uniform(-1.8, 0, 3))
-    half_length = rng.choice([0, largest_mm * rng.uniform(0.5, 3)], p=[0.7, 0.3])
+    half_length = float(rng.choice([0, largest_mm * rng.uniform(0.5, 3)], p=[0.7, 0.3]))
     material = Material.CLOTH if rng.random() < 0.3 else Material.OBJECT
     canvas.solid(pose, (0, 0, 0), radii, material, rng.uniform(0.1, 1.1), half_length)
 
@@ -116,7 +116,7 @@ def thing(canvas: Canvas, rng: Generator, pose: np.ndarray, largest_mm: float) -
 def toy(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
     """Draw a lumpy, head-sized ball on a body, which a detector easily takes for a face."""
     radii = rng.uniform(45, 115) * rng.uniform(0.8, 1.25, 3)
-    material = Material(rng.choice([Material.HAIR, Material.CLOTH, Material.OBJECT]))
+    material = Material(int(rng.choice([Material.HAIR, Material.CLOTH, Material.OBJECT])))
     canvas.solid(pose, (0, 0, 0), radii, material, rng.uniform(0.6, 1.1))
     for _ in range(rng.integers(0, 7)):
         direction = rng.normal(size=3)

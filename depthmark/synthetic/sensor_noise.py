@@ -42,7 +42,7 @@ class Sensor:
 def random_sensor(rng: Generator) -> Sensor:
     """Return a sensor of a random kind, with flaws in the range of real cameras of that kind."""
     between = rng.uniform
-    kind = rng.choice(["structured", "flight", "stereo", "scanner"], p=[0.3, 0.3, 0.33, 0.07])
+    kind = str(rng.choice(["structured", "flight", "stereo", "scanner"], p=[0.3, 0.3, 0.33, 0.07]))
     if kind == "structured":  # The Kinect v1, Astra and TrueDepth are of this kind.
         return Sensor(
             kind, between(290, 620), between(0.8, 2.2), 2, between(0.6, 2), between(0.6, 2),
@@ -128,7 +128,8 @@ def simulate_depth(
     if rng.random() < 0.3:
         lost |= patches < -rng.uniform(1.3, 3)
     if sensor.baseline_mm:
-        lost |= _shadow(depth_mm, focal_px * sensor.baseline_mm, rng.choice([0, 2, 0, 2, 1, 3]))
+        quarter_turns = int(rng.choice([0, 2, 0, 2, 1, 3]))
+        lost |= _shadow(depth_mm, focal_px * sensor.baseline_mm, quarter_turns)
 
     # Stereo matching widens near objects at their edges.
     if sensor.kind == "stereo" and zoom > 0.5 and rng.random() < 0.6:

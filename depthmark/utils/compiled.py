@@ -33,7 +33,8 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Decorate a function as `numba.njit(cache=True, **options)` would, with a safe cache."""
     if function is None:
         return partial(compiled, **options)
-    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **options)(function)
+    options["no_cfunc_wrapper"] = True
+    dispatcher: Any = numba.njit(**options)(function)
     dispatcher.compile = _collection_paused()(dispatcher.compile)
     dispatcher._cache = _Cache(function)
     return dispatcher

@@ -1,6 +1,6 @@
 """The helpers that the accuracy benchmarks share: finding the labelled face, and statistics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def in_mm(face: Face) -> np.ndarray:
     return face.points_mm
 
 
-def mean(values: list[float] | np.ndarray) -> float | None:
+def mean(values: Sequence[float] | np.ndarray) -> float | None:
     """Return the mean, or None rather than NaN when no face was found."""
     return float(np.mean(values)) if len(values) else None
 

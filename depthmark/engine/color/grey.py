@@ -24,7 +24,7 @@ def cut_grey(
         pixels = pixels.copy()
     # On a face, OpenCV would spend longer getting ready than converting.
     rgb = pixels.ravel()
-    rgb.setflags(False)  # Then numba compiles for only one kind of array.
+    rgb.setflags(write=False)  # Then numba compiles for only one kind of array.
     return _luma(rgb, pixels.shape[1], left, top, width, height, factor)
 
 

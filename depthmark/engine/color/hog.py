@@ -60,7 +60,7 @@ def hog_codes(image: np.ndarray, points_px: np.ndarray) -> tuple[np.ndarray, np.
                 contrast = np.float32(0)
                 for block in range(9):
                     contrast += _CONTRASTS[mode, block] * histograms[n, block, i]
-                code |= (contrast > 0) << i
+                code |= int(contrast > 0) << i
             codes[n, mode] = code
     return codes, centres_px
 

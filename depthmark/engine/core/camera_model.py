@@ -88,7 +88,7 @@ def undistort_depth(
     if distortion is None or not distortion.any():
         return depth, K
     sources, new_K = _undistortion(depth.shape, K.tobytes(), distortion.tobytes())
-    return cv2.remap(depth, sources, None, cv2.INTER_NEAREST), new_K  # type: ignore[call-overload]
+    return cv2.remap(depth, sources, None, cv2.INTER_NEAREST), new_K
 
 
 @lru_cache(8)

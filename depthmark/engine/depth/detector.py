@@ -49,7 +49,7 @@ def detect_faces(
     for logit, *centre_mm, size in sorted(scored, key=lambda row: -row[0])[:_MAX_CELLS]:
         if all(math.dist(centre_mm, other[0]) > _SAME_FACE_MM * other[1] for other in kept):
             kept.append((centre_mm, size, logit))
-    return [(QUARTER_TURNS[quarter_turns] @ centre_mm, *rest) for centre_mm, *rest in kept]
+    return [(QUARTER_TURNS[quarter_turns] @ at_mm, size, logit) for at_mm, size, logit in kept]
 
 
 @compiled

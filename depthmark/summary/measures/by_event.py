@@ -208,7 +208,7 @@ class _MeasuredFace:
             moved_mm = right.distance_mm[frames] + left.distance_mm[frames]
             if not is_rest:
                 is_known = np.isfinite(face_mm[group]) & (np.isfinite(moved_mm).sum() >= min_frames)
-                peak = signals.plateau(moved_mm, right.noise_mm) if is_known.any() else []
+                peak = signals.plateau(moved_mm, right.noise_mm) if is_known.any() else slice(0)
                 face_mm[group] = np.where(is_known, signals.median(points_mm[peak, group]), np.nan)
         front_mm, eyes_mm = (shape.front_view(mm, self._eyes_mm) for mm in (face_mm, self._eyes_mm))
         sigma_mm = signals.median(self._take.sigma_mm[frames])

@@ -69,7 +69,7 @@ class Eyes:
     def measure(self, frames: slice, min_frames: float, frame_count: int) -> Estimates:
         """Return each eye's figures for an event, which should have `frame_count` frames."""
         blinks = np.arange(*np.searchsorted(self._blink_frames, [frames.start, frames.stop]))
-        estimates = {}
+        estimates: Estimates = {}
         for side, name in enumerate(SIDES):
             if (usable := np.isfinite(self.opening_mm[frames, side]).sum()) >= min_frames:
                 figures = self._measure_eye(side, frames, blinks, usable / frame_count)

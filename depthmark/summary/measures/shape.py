@@ -59,7 +59,8 @@ def emotrics(
         eyes_mm: The (2, 2) centres of the eyes, in the same view.
         has_irises: Whether those are the irises. If not, there are no marginal reflex distances.
     """
-    estimates, lip_y = {}, _height_on_line(front_mm[_OUTER_LOWER_LIP], 0)
+    estimates: Estimates = {}
+    lip_y = _height_on_line(front_mm[_OUTER_LOWER_LIP], 0)
     for side, name in enumerate(SIDES):
         eye_x, corners, lip = eyes_mm[side, 0], EYE_CORNERS[side], _UPPER_LIP_HALVES[side]
         arches = {"brow_height_mm": _BROWS[side]}

@@ -94,7 +94,7 @@ def bag(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
 
 def boulder(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
     """Draw an irregular lump of a head's size, such as a helmet, a loaf or a ball of laundry."""
-    material = Material(rng.choice([_HARD, _SOFT, Material.HAIR]))
+    material = Material(int(rng.choice([_HARD, _SOFT, Material.HAIR])))
     _lump(canvas, rng, pose, rng.uniform((55, 75, 60), (105, 140, 115)), material)
 
 
@@ -123,7 +123,8 @@ def machine(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
     radii = rng.uniform(55, 210, 3)
     canvas.solid(pose, (0, 0, 0), radii, _HARD, rng.uniform(_BOX, 0.5))
     for _ in range(rng.integers(2, 7)):
-        part = pose @ props.random_pose(rng, radii * rng.uniform(-1, 1, 3), rng.choice([0, 25]))
+        offset_mm = radii * rng.uniform(-1, 1, 3)
+        part = pose @ props.random_pose(rng, offset_mm, int(rng.choice([0, 25])))
         canvas.solid(part, (0, 0, 0), radii * rng.uniform(0.1, 0.7, 3), _HARD, rng.uniform(_BOX, 1))
 
 
@@ -148,7 +149,8 @@ def shelves(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:
         canvas.solid(pose, (0, y, 0), (450, 11, 140), _HARD, _BOX)
         for x in rng.uniform(-420, 420, rng.integers(2, 7)):
             radii = rng.uniform((12, 45, 50), (85, gap / 2.2, 115))
-            canvas.solid(pose, (x, y - radii[1], 0), radii, _HARD, rng.choice([_BOX, _BOX, 0.9]))
+            roundness = float(rng.choice([_BOX, _BOX, 0.9]))
+            canvas.solid(pose, (x, y - radii[1], 0), radii, _HARD, roundness)
 
 
 def tubes(canvas: Canvas, rng: Generator, pose: np.ndarray) -> None:

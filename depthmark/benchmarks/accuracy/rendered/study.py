@@ -130,7 +130,8 @@ def _movements(subject: SyntheticSubject, group: str, folder: Path) -> Values:
             for side, points in zip(SIDES, PARTS[part], strict=True):
                 path_mm = points_mm[:, points].mean(axis=1)
                 true_mm.append(np.linalg.norm(path_mm - path_mm[0], axis=1).max())
-                true_mm_s = np.linalg.norm(np.diff(path_mm, axis=0), axis=1).max() / _PERIOD_S
+                steps_mm = np.linalg.norm(np.diff(path_mm, axis=0), axis=1)
+                true_mm_s = float(steps_mm.max()) / _PERIOD_S
                 mm, sd_mm = figures[label][column := f"{side}_{part}_excursion_mm"]
                 error_mm = abs(mm - true_mm[-1])
                 yield f"{part} true_mm", true_mm[-1]

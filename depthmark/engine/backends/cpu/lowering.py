@@ -63,7 +63,7 @@ def _require(is_met: Any, what: str) -> None:
 
 
 def _split(x: Tensor, sizes: Tensor | None = None, axis: int = 0, num_outputs: int = 0) -> Any:
-    return np.split(x, num_outputs or np.cumsum(_whole(sizes))[:-1], axis)
+    return np.split(x, num_outputs if sizes is None else np.cumsum(_whole(sizes))[:-1], axis)
 
 
 def _slice(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor, steps: Tensor) -> Tensor:

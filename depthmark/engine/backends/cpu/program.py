@@ -4,7 +4,7 @@ While a program is built, a tensor is an array of the addresses of its items. Re
 joining and broadcasting are therefore done here, by numpy, and cost nothing when the program runs.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,8 +61,9 @@ class ProgramBuilder:
         self._weights = [np.zeros(0, np.int16)]
         self._input_record = record = _record(input_shapes)
         addresses = self._allocate(record.itemsize // 4)
+        fields: Any = record.dtype.fields
         self.inputs = {
-            name: addresses[record.dtype.fields[name][1] // 4 :][: np.prod(shape)].reshape(shape)
+            name: addresses[fields[name][1] // 4 :][: np.prod(shape)].reshape(shape)
             for name, shape in input_shapes.items()
         }
 
@@ -153,7 +154,7 @@ class ProgramBuilder:
         self.copy(np.concatenate([self.addresses(each).ravel() for each in outputs.values()]))
         starts = self._place_buffers()
 
-        def placed(addresses: np.ndarray) -> np.ndarray:
+        def placed(addresses: np.ndarray | int) -> Any:
             buffers = np.maximum(addresses // _BUFFER, 0)
             return addresses - buffers * _BUFFER + starts[buffers]
 
@@ -163,7 +164,7 @@ class ProgramBuilder:
         tables = [step.table for step in self._steps]
         table_starts = np.cumsum([0, *map(len, tables)])
         steps = [
-            tuple(step._replace(target=placed(np.int64(step.target)), table=start))
+            tuple(step._replace(target=placed(step.target), table=start))
             for step, start in zip(self._steps, table_starts, strict=False)
         ]
         return Program(
@@ -202,7 +203,7 @@ class ProgramBuilder:
 
     def _place_buffers(self) -> np.ndarray:
         """Return each buffer's start. Dead buffers are reused, so that little memory is touched."""
-        last_use = {}
+        last_use: dict[int, int] = {}
         for number, step in enumerate(self._steps):
             last_use |= dict.fromkeys(np.unique([step.target, *step.table]) // _BUFFER, number)
         starts = np.zeros(len(self._sizes), np.int64)
