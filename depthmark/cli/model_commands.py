@@ -143,7 +143,8 @@ def bench(
     parts: Annotated[
         list[str] | None,
         Argument(
-            help="speed crowds files outputs summary stream subscribers recording memory backend"
+            help="speed crowds files outputs summary first_start stream subscribers recording "
+            "memory backend"
         ),
     ] = None,
     peer_python: Annotated[Path | None, Option(help="A Python that has MediaPipe.")] = None,

@@ -8,12 +8,11 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from numba.core.event import install_listener
-
 from depthmark.config import MAX_SOURCES, make_settings
-from depthmark.engine.backends.select import FRAMES_IN_BATCH, Work, select_backend
+from depthmark.engine.backends.select import FRAMES_IN_BATCH, Backend, Work, select_backend
 from depthmark.engine.calibration_check import CalibrationCheck
 from depthmark.engine.core.batching import gather, run
+from depthmark.engine.first_start.compile_ahead import compile_ahead
 from depthmark.engine.head_fit.fitter import HeadFit
 from depthmark.engine.head_fit.neutral import average_neutral, encode_neutral, read_neutral
 from depthmark.engine.postprocess.make_face import make_face
@@ -23,7 +22,7 @@ from depthmark.engine.self_check import demo_gap_mm, tracking_ms
 from depthmark.engine.tracking.estimator import FaceEstimator
 from depthmark.engine.tracking.quality import assess
 from depthmark.engine.tracking.tracks import TrackManager
-from depthmark.engine.warm_up import CompileNotice, warm_up
+from depthmark.engine.warm_up import warm_up
 from depthmark.errors import DepthmarkError
 from depthmark.face import Result
 from depthmark.frame import Frame
@@ -98,9 +97,15 @@ class Tracker:
             if its_hash != self._all_weights_hash():
                 log.warning("%s was saved with other weights: save it again", settings.neutral)
         self.weights_hash, sources = weights_hash(folders), min(max(sources, 1), FRAMES_IN_BATCH)
+
+        def start(chosen: Backend) -> FaceEstimator:
+            estimator = FaceEstimator(folders, chosen.load, settings.refine, without)
+            compile_ahead()  # This comes second, so that unusable weights are refused at once.
+            return estimator
+
         chosen_backend, self._estimator = select_backend(
             settings.backend,
-            lambda chosen: FaceEstimator(folders, chosen.load, settings.refine, without),
+            start,
             demo_gap_mm,
             Work(f"{sources} {self.weights_hash}", partial(tracking_ms, sources=sources)),
         )
@@ -185,9 +190,8 @@ class Tracker:
             self._cameras.pop(name, None)
 
     def warm_up(self) -> None:
-        """Compile or load all code now, so that no frame waits for it."""
-        with install_listener("numba:compile", CompileNotice()):
-            run(warm_up(self._estimator))
+        """Load all compiled code now, so that no frame waits for it."""
+        run(warm_up(self._estimator))
 
     def _track(self, waiting: _Waiting) -> list[Result]:
         """Return the results of the frames that wait, and empty `waiting`."""

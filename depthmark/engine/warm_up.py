@@ -1,11 +1,9 @@
 """Runs all compiled code once, with each kind of array that numba compiles separately."""
 
 import copy
-import logging
 import math
 
 import numpy as np
-from numba.core.event import Event, Listener
 
 from depthmark.engine.color.lighting import has_dots
 from depthmark.engine.core.batching import Task, gather
@@ -26,23 +24,6 @@ from depthmark.engine.tracking.track import Track
 from depthmark.geometry import square_pinhole
 
 _USUAL_SIZE = (480, 848)  # At this size, the detector also allocates its memory.
-
-log = logging.getLogger(__name__)
-
-
-class CompileNotice(Listener):
-    """Explains the long silence of a start that finds no compiled code."""
-
-    is_given = False
-
-    def on_start(self, event: Event) -> None:
-        """Log the notice when numba first starts to compile."""
-        if not self.is_given:
-            log.warning("compiling, on this first start only: it takes up to a minute")
-        self.is_given = True
-
-    def on_end(self, event: Event) -> None:
-        """Do nothing. A listener must have this method."""
 
 
 def warm_up(estimator: FaceEstimator) -> Task[None]:

@@ -21,6 +21,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 from platformdirs import user_cache_path
 
 _ROOT = Path(__file__).parents[2]
@@ -36,7 +37,7 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     options["no_cfunc_wrapper"] = True
     dispatcher: Any = numba.njit(**options)(function)
     dispatcher.compile = _collection_paused()(dispatcher.compile)
-    dispatcher._cache = _Cache(function)
+    dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
@@ -57,7 +58,8 @@ def _collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _source_of(module: str) -> Path | None:
+def source_of(module: str) -> Path | None:
+    """Return the file of one of the package's modules, or None if it has no such module."""
     stem = _ROOT.joinpath(*module.split("."))
     return next((p for p in (stem.with_suffix(".py"), stem / "__init__.py") if p.is_file()), None)
 
@@ -65,7 +67,7 @@ def _source_of(module: str) -> Path | None:
 def _imported(source: str) -> Iterator[Path | None]:
     for module, names in _IMPORT.findall(source):
         for name in re.findall(r"\w+", re.sub(r" as \w+|#.*", "", names)) or ["__init__"]:
-            yield _source_of(f"{module}.{name}") or _source_of(module)
+            yield source_of(f"{module}.{name}") or source_of(module)
 
 
 @cache
@@ -124,17 +126,21 @@ class _Storage(caching.CompileResultCacheImpl):
     _locator_classes: Any = (_Locator,)
 
 
-class _Cache(caching.FunctionCache):
-    """Where the folder cannot be read or written, each start compiles anew."""
+class KernelCache(caching.FunctionCache):
+    """One function's machine code. Where the folder cannot be used, each start compiles anew."""
 
     _impl_class = _Storage
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Return the code for these types, or None if the cache lacks it."""
+        # The code needs only numba's runtime. The inherited method imports the whole compiler.
+        rtsys.initialize(target_context)
         with suppress(OSError):
-            return super().load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        """Store the code for these types."""
         from filelock import FileLock  # Only a start that compiles pays for the import.
 
         # Two processes that added to one index at once could mix their signatures up.

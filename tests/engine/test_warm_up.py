@@ -5,13 +5,12 @@ import sys
 from dataclasses import replace
 
 import cv2
-import numba
 import numpy as np
 from helpers import DEMO, ROOT, demo_frame
-from numba.core.dispatcher import Dispatcher
 
 from depthmark import Frame, Tracker
 from depthmark.benchmarks.accuracy.real.robustness import seen_from_aside
+from depthmark.engine.first_start.kernel_list import loaded_kernels
 from depthmark.streaming.wire import FrameMessage, decode_frame_message, encode_frame_message
 
 
@@ -19,27 +18,6 @@ def test_no_kind_of_frame_compiles_anything_after_warming_up():
     command = [sys.executable, "-m", "engine.test_warm_up"]
     done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-
-
-def test_a_start_that_has_to_compile_says_so_once(monkeypatch, caplog):
-    def compiling(_estimator):
-        assert [numba.njit(lambda x: x + 1)(number) for number in (1, 1.5)] == [2, 2.5]
-        yield from ()
-
-    monkeypatch.setattr("depthmark.engine.tracker.warm_up", compiling)
-    Tracker("depth").warm_up()
-    assert caplog.text.count("compiling") == 1
-
-
-def compiled():
-    return {
-        f"{value.__name__}{signature}"
-        for name, module in list(sys.modules.items())
-        if name.startswith("depthmark")
-        for value in vars(module).values()
-        if isinstance(value, Dispatcher)
-        for signature in value.signatures
-    }
 
 
 def frames():
@@ -61,7 +39,7 @@ def frames():
 if __name__ == "__main__":
     tracker = Tracker()
     tracker.warm_up()
-    before = compiled()
+    before = set(loaded_kernels())
     assert len(before) > 20
     for frame in frames():
         sent = [bytes(part) for part in encode_frame_message(FrameMessage(frame, 0, True))]
@@ -69,4 +47,4 @@ if __name__ == "__main__":
             tracker.reset()
             for step in range(2):
                 assert tracker.process(replace(each, timestamp_ns=step * 10**7)).faces
-    print(*compiled() - before, end="")
+    print(*set(loaded_kernels()) - before, end="")

@@ -78,6 +78,16 @@ def _results(subscriber: Subscriber) -> Iterator[Result]:
     raise DepthmarkError(f"the engine gave no result for {timeout_s:g} s")
 
 
+def _memory_mb(live_pid: int | None) -> dict[str, float]:
+    """Return the resident memory of the engine and of capture."""
+    workers = psutil.Process(live_pid).children()
+    is_engine = [any(c.status == "LISTEN" for c in w.net_connections()) for w in workers]
+    return {
+        "engine" if listens else "capture": worker.memory_info().rss / 1e6
+        for worker, listens in zip(workers, is_engine, strict=True)
+    }
+
+
 @contextmanager
 def _running(
     clip: str, rate_hz: float | None, settings: Settings, **changes: Any
@@ -87,18 +97,10 @@ def _running(
     chosen = settings.model_copy(update=changes)
     live = multiprocessing.get_context("spawn").Process(target=_serve, args=(chosen, clip, rate_hz))
 
-    def memory_mb() -> dict[str, float]:
-        workers = psutil.Process(live.pid).children()
-        is_engine = [any(c.status == "LISTEN" for c in w.net_connections()) for w in workers]
-        return {
-            "engine" if listens else "capture": worker.memory_info().rss / 1e6
-            for worker, listens in zip(workers, is_engine, strict=True)
-        }
-
     with Subscriber(chosen.publish) as subscriber:
         live.start()
         try:
-            yield _results(subscriber), memory_mb
+            yield _results(subscriber), partial(_memory_mb, live.pid)
         finally:
             live.terminate()
             live.join()
@@ -125,20 +127,29 @@ def _spread(latencies_ms: list[float]) -> dict[str, Any]:
     }
 
 
-def _start_s(settings: Settings) -> float:
-    """Return the time from starting the command to its first result."""
+def _start(settings: Settings, **variables: str) -> dict[str, float]:
+    """Return the time from starting the command to its first result, and the memory by then."""
     endpoint = _free_endpoint()
     command = [sys.executable, "-m", "depthmark", "live", "--camera", "demo", "--publish", endpoint]
     for name, value in settings.model_dump(exclude_defaults=True).items():
         command += [f"--{name}", str(value)]
     with Subscriber(endpoint) as subscriber:
         start_s = time.monotonic()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as live:
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, env=os.environ | variables
+        ) as live:
             try:
                 next(_results(subscriber))
-                return time.monotonic() - start_s
+                elapsed_s = time.monotonic() - start_s
+                return {"start_s": elapsed_s, "engine_mb": _memory_mb(live.pid)["engine"]}
             finally:
                 live.terminate()
+
+
+def measure_first_start(settings: Settings) -> dict[str, float]:
+    """Return the time to the first result with an empty cache, and the engine's memory by then."""
+    with TemporaryDirectory() as empty:
+        return _start(settings, DEPTHMARK_CACHE=empty)
 
 
 def measure_stream(clip: str, settings: Settings) -> dict[str, Any]:
@@ -148,7 +159,7 @@ def measure_stream(clip: str, settings: Settings) -> dict[str, Any]:
         with _running(clip, rate_hz, settings) as (results, memory_mb):
             latency = _latency(results, rate_hz * _STREAM_S)
             figures[f"at_{rate_hz}_hz"] = latency | {"engine_mb": memory_mb()["engine"]}
-    return figures | {"start_s": statistics.median(_start_s(settings) for _ in range(3))}
+    return figures | {"start_s": statistics.median(_start(settings)["start_s"] for _ in range(3))}
 
 
 def measure_subscribers(clip: str, settings: Settings, audience: int) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import psutil
 
 from depthmark.benchmarks.speed.live import (
+    measure_first_start,
     measure_memory,
     measure_recording,
     measure_stream,
@@ -15,7 +16,9 @@ from depthmark.benchmarks.speed.live import (
 from depthmark.config import Settings
 from depthmark.errors import DepthmarkError
 
-_PARTS = "speed crowds files outputs summary stream subscribers recording memory backend".split()
+_PARTS = (
+    "speed crowds files outputs summary first_start stream subscribers recording memory backend"
+).split()
 _AUDIENCES = (1, 50)
 
 
@@ -53,6 +56,7 @@ def run_bench(
         "files": lambda: files(frames, settings),
         "outputs": lambda: outputs(frames, settings),
         "summary": lambda: summaries(frames, settings),
+        "first_start": lambda: measure_first_start(settings),
         "stream": lambda: measure_stream(clip, settings),
         "subscribers": lambda: {str(n): measure_subscribers(clip, settings, n) for n in _AUDIENCES},
         "recording": lambda: measure_recording(clip, settings),
