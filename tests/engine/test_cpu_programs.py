@@ -106,11 +106,14 @@ def test_an_operator_of_another_network_is_refused_by_name(tmp_path):
         CompiledNetwork(path)
 
 
-def test_a_processor_without_wide_vectors_gives_the_same_points(tmp_path):
-    script = (
+@pytest.mark.parametrize(("features", "lanes"), [("", 16), ("+avx512f", 32)])
+def test_the_tiles_of_each_kind_of_processor_give_the_same_points(tmp_path, features, lanes):
+    script = (  # The features only choose the tile. The code is for any processor.
         "import sys, numpy as np, pathlib\n"
+        "from numba.core.codegen import JITCPUCodegen\n"
+        f"JITCPUCodegen.magic_tuple = lambda _: ('test', 'generic', {features!r})\n"
         "from depthmark.engine.backends.cpu.network import LANES, CompiledNetwork\n"
-        "assert LANES == 8\n"
+        f"assert LANES == {lanes}\n"
         "network = CompiledNetwork(pathlib.Path(sys.argv[1]))\n"
         "np.save('points', network([(np.load('crop.npy'),)])[0]['global_points'])"
     )

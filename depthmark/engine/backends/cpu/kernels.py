@@ -7,13 +7,19 @@ step writes its results one after another from its `target`, and may write up to
 import numpy as np
 
 from depthmark.engine.backends.cpu import vectors
-from depthmark.engine.backends.cpu.vectors import LANES, load, multiply_add, repeat, store
+from depthmark.engine.backends.cpu.vectors import (
+    LANES,
+    TILE_ROWS,
+    load,
+    multiply_add,
+    repeat,
+    store,
+)
 from depthmark.utils.compiled import compiled
 
 COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, SQUARE_ROOT, ROUND = range(9)
 GATHER, SUM, PRODUCT, WEIGHTED_PRODUCT = range(9, 13)
 
-TILE_ROWS = 8
 RUN_FIELDS = 5  # A run is a length, and then an address and a stride for each of two operands.
 STEP = np.dtype(
     [(name, np.int32) for name in "operation target table count depth width weights".split()]
@@ -126,10 +132,11 @@ def _product(
                 if is_tall:
                     s4 = multiply_add(repeat(memory, r4 + a), b, s4)
                     s5 = multiply_add(repeat(memory, r5 + a), b, s5)
+                if is_tall and TILE_ROWS == 8:
                     s6 = multiply_add(repeat(memory, r6 + a), b, s6)
                     s7 = multiply_add(repeat(memory, r7 + a), b, s7)
             target = step.target + row * width + column
-            for sums in (s0, s1, s2, s3, s4, s5, s6, s7):
+            for sums in (s0, s1, s2, s3, s4, s5, s6, s7)[:TILE_ROWS]:
                 if is_weighted:
                     scales = load(memory, tables[right] + column)
                     sums = multiply_add(sums, scales, load(memory, tables[right + 1] + column))

@@ -18,11 +18,12 @@ from depthmark.engine.backends.cpu.kernels import (
     ROUND,
     SQUARE_ROOT,
     SUBTRACT,
-    TILE_ROWS,
 )
 from depthmark.engine.backends.cpu.program import Program, ProgramBuilder, Tensor, is_regular
 from depthmark.errors import DepthmarkError
 from depthmark.models.weight_files import check_format
+
+_FEW_FILTERS = 7
 
 
 def lower(content: bytes) -> Program:
@@ -183,7 +184,7 @@ class _Operators:
     def _filter(self, windows: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
         """Return (windows, filters)."""
         windows = windows.reshape(-1, filters.shape[1])
-        if len(filters) < TILE_ROWS and bias is None:
+        if len(filters) <= _FEW_FILTERS and bias is None:
             # So few filters would leave most lanes empty. Here the lanes hold pixels, and the
             # filters keep all their bits, which the attribute maps' derivatives need.
             return self._builder.product(filters, windows.T).T

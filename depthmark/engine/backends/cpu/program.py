@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from depthmark.engine.backends.cpu import kernels
-from depthmark.engine.backends.cpu.kernels import STEP, TILE_ROWS
-from depthmark.engine.backends.cpu.vectors import LANES
+from depthmark.engine.backends.cpu.kernels import STEP
+from depthmark.engine.backends.cpu.vectors import LANES, TILE_ROWS
 
 # Addresses are int64, and constants are float32.
 Tensor = np.ndarray

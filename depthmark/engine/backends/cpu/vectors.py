@@ -14,8 +14,10 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-# Eight vectors of sums must fit in the registers, with room to spare.
-LANES = 32 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
+# A vector takes two registers, and a tile's sums must leave some free. AVX-512 has 32 registers of
+# 16 numbers, and AVX2 has 16 of 8.
+_HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+LANES, TILE_ROWS = (32, 8) if _HAS_AVX512 else (16, 6)
 
 _INT32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
