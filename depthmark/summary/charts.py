@@ -6,8 +6,8 @@ from math import floor, log10
 
 import numpy as np
 
-_WIDTH, _HEIGHT = 300, 96
-_LEFT, _RIGHT, _TOP, _BOTTOM = 24, 292, 20, 82
+_WIDTH, _HEIGHT = 300, 102
+_LEFT, _RIGHT, _TOP, _BOTTOM = 24, 292, 26, 88
 _CHARACTER_WIDTH = 5.5
 
 
@@ -46,7 +46,7 @@ def chart(
         size = f'y="{_TOP}" width="{max(right - left - 1, 0):.1f}" height="{_BOTTOM - _TOP}"'
         parts.append(f'<rect x="{left:.1f}" {size}><title>{escape(label)}</title></rect>')
         if len(label) * _CHARACTER_WIDTH < right - left:
-            parts.append(f'<text x="{left + 2:.1f}" y="{_TOP + 9}">{escape(label)}</text>')
+            parts.append(f'<text x="{left + 2:.1f}" y="{_TOP - 3}">{escape(label)}</text>')
     for value_mm in np.arange(steps + 1) * step_mm:
         y = _BOTTOM + value_mm * scale[1]
         parts.append(f'<path class="grid" d="M{_LEFT} {y:.1f}H{_RIGHT}"/>')

@@ -58,7 +58,7 @@ def _of_each_part(name: str, unit: str) -> tuple[Figure, ...]:
 
 
 FIGURES = {
-    "Excursion from rest, mm": _of_each_part("excursion", "mm"),
+    "Excursion, mm": _of_each_part("excursion", "mm"),
     "Peak speed, mm/s": _of_each_part("peak_speed", "mm_s"),
     "Eyes": (
         Figure("eye_opening", "mm", "Opening, mm"),

@@ -18,7 +18,7 @@ _PLATEAU_SDS = 3.0
 _NOISE_MEMORY_S = 0.4  # Smoothing makes frames within this time of each other share their noise.
 _MAX_GAP_S, _MAX_GAP_PERIODS = 0.15, 2.5
 _SD_PER_MAD = 1.4826
-_SPIKE_WINDOW, _SPIKE_DEVIATIONS = 5, 3.0
+_SPIKE_DEVIATIONS = 3.0
 
 
 def median(values: np.ndarray, min_count: float = 1) -> np.ndarray:
@@ -58,16 +58,17 @@ def unbroken_runs(time_s: np.ndarray, is_known: np.ndarray, period_s: float) -> 
 
 
 def without_spikes(positions: np.ndarray) -> np.ndarray:
-    """Return (N, 3) positions with each outlier replaced by the median around it: a Hampel filter.
+    """Return (N, D) positions with each outlier replaced by the median around it: a Hampel filter.
 
     Depth has spikes of a frame or two. A plain median filter would also flatten fast speech.
     """
-    padded = np.pad(positions, ((_SPIKE_WINDOW // 2,) * 2, (0, 0)), "reflect")
-    windows = sliding_window_view(padded, _SPIKE_WINDOW, axis=0)
-    middle = np.sort(windows, axis=2)[..., _SPIKE_WINDOW // 2]
+    padded = np.pad(positions, ((4, 4), (0, 0)), "reflect")
+    windows = sliding_window_view(padded, 9, axis=0)
+    middle = np.sort(windows[..., 2:7], axis=2)[..., 2]
     apart = np.linalg.norm(windows - middle[..., None], axis=1)
-    usual = np.sort(apart, axis=1)[:, _SPIKE_WINDOW // 2]
-    is_spike = apart[:, _SPIKE_WINDOW // 2] > _SPIKE_DEVIATIONS * usual
+    # Speech at a quarter of the frame rate has five frames in nine on one side, so the usual
+    # deviation is the sixth. With the median, the other side would pass for spikes.
+    is_spike = apart[:, 4] > _SPIKE_DEVIATIONS * np.sort(apart, axis=1)[:, 5]
     return np.where(is_spike[:, None], middle, positions)
 
 

@@ -53,6 +53,7 @@ def face_at(points_mm, yaw_deg=0.0, position_mm=(10, 20, 600), **changes):
         "points_head_mm": points_mm.astype(np.float32),
         "pose": Pose.from_matrix(rigid_transform(rotation, np.array(position_mm, float))),
         "iris_mm": (IRISES_MM @ rotation.T + position_mm).astype(np.float32),
+        "score": 0.99,
         "visible": np.ones(68, bool),
         "distances_mm": {"right_eye_opening": 10.0, "left_eye_opening": 10.0},
     }

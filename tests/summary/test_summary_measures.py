@@ -118,6 +118,28 @@ def test_spikes_that_recur_in_a_held_smile_do_not_set_its_peak(tmp_path, results
     assert sides(smile, "mouth_corner_excursion_mm") == approx([10, 4], abs=0.01)
 
 
+def test_spikes_that_recur_are_no_rhythm(tmp_path, results):
+    for result in results[95:145:10]:
+        result.faces[0].points_head_mm[66, 1] += 3
+    assert summary_of(tmp_path, results)[1]["brows"].repetition_signal == ""
+
+
+@pytest.mark.parametrize("rate_hz", [5.2, 6.1, 7.3, 7.6, 8.4])
+def test_fast_speech_is_not_taken_for_spikes(tmp_path, rate_hz):
+    time_s, points_mm = np.arange(120) / 30, np.tile(AT_REST_MM, (120, 1, 1))
+    points_mm[:, 66, 1] += 8 * np.sin(np.pi * rate_hz * time_s) ** 2
+    whole = summary_of(tmp_path, results_of(time_s, points_mm), events=None)[1]["whole take"]
+    assert values(whole, "repetition_rate_hz") == approx([rate_hz], abs=0.05)
+
+
+def test_faces_that_are_more_than_a_little_doubtful_are_left_out_with_a_note(tmp_path, results):
+    for n, result in enumerate(results):
+        result.faces[0].score = 0.85 if n < 195 else 0.75
+    take, events = summary_of(tmp_path, results)
+    assert [events[label].counts["frames_low_score"] for label in ("smile", "pa")] == [0, 90]
+    assert take.notes == ["In 50% of its frames, the face's score is under --min-score."]
+
+
 def test_unusable_frames_are_left_out_and_counted(tmp_path, results):
     for result in results[50:62]:
         result.faces[0].points_head_mm += 30

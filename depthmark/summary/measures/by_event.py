@@ -17,6 +17,7 @@ from depthmark.summary.take import Rest, Status, Take
 
 WHOLE_TAKE = "whole take"
 _CURVE_STEPS = 150  # A curve keeps the least and the most of each of this many spans.
+_NOTED_LOW_SCORE_FRACTION = 0.2
 _SEEN = {
     f"{side}_{part}": points
     for part, sides in (PARTS | {"eye": np.hstack([UPPER_LIDS, LOWER_LIDS]).tolist()}).items()
@@ -136,6 +137,8 @@ def _notes(take: Take, face: "_MeasuredFace", events: list[EventSummary]) -> lis
         notes.append("No frame has a usable face with millimetres, so every figure is empty.")
     elif np.isnan(face.at_rest_mm).all():
         notes.append("Too few frames at rest are usable, so nothing is measured from rest.")
+    if (doubtful := np.mean(take.status == Status.LOW_SCORE)) > _NOTED_LOW_SCORE_FRACTION:
+        notes.append(f"In {doubtful:.0%} of its frames, the face's score is under --min-score.")
     if take.is_depth_only:
         notes.append("It was tracked from depth alone, which cannot measure lids and brows.")
     if outside := [e for e in events if e.counts["frames_missing"] == e.counts["frames"]]:

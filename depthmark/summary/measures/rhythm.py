@@ -91,7 +91,8 @@ class Rhythm:
         noise_mm = self._noise_mm[name]
         least_mm = max(_MIN_STROKE_MM, _MIN_STROKE_SDS * noise_mm, _MIN_STROKE_FRACTION * range_mm)
         for run in signals.unbroken_runs(time_s, is_known, self._take.period_s):
-            mm, run_s, halfway_s = values_mm[run].tolist(), time_s[run].tolist(), []
+            mm = signals.without_spikes(values_mm[run, None])[:, 0].tolist()
+            run_s, halfway_s = time_s[run].tolist(), []
             for low, high in pairwise(_turning_points(mm, float(least_mm))):
                 if mm[high] > mm[low]:
                     # The steep middle of a stroke is timed far better than its flat ends.

@@ -3,7 +3,7 @@
 
 import { byId, element, setChildren, setText } from "./dom.js";
 
-const MARGIN = { left: 32, right: 8, top: 6, bottom: 18 };
+const MARGIN = { left: 32, right: 14, top: 15, bottom: 18 };
 const TICK_S = 2;
 
 /** Draw the plots, with the events shaded. The captions show the newest values if `isLive`. */
@@ -48,7 +48,7 @@ function drawChart(svg, chart, { span_s: [firstS, lastS], times_s: timesS }, eve
   for (const event of events) {
     const x = toX(event.start_s), shaded = Math.max(toX(event.end_s ?? lastS) - x, 0);
     parts.push(element("rect", { class: "event", x, y: MARGIN.top, width: shaded, height: Math.max(bottom - MARGIN.top, 0) }));
-    if (shaded > 6 * event.label.length) parts.push(label(x + 3, MARGIN.top + 11, "start", event.label));
+    if (shaded > 6 * event.label.length) parts.push(label(x + 3, MARGIN.top - 4, "start", event.label));
   }
   curves.forEach((values, n) => {
     let d = "", isDrawing = false;

@@ -125,6 +125,8 @@ def _movements(subject: SyntheticSubject, group: str, folder: Path) -> Values:
     for seat in (1, 2):
         tasks = _performed(visit := _Visit(subject, seat + 2 * (group == "weak")), peaks)
         figures = visit.summarize(tasks, folder / f"p{subject.number:02}-{group}-{seat}.npz")
+        for each in figures.values():
+            yield "rhythm none_invented", "repetition_count" not in each
         for label, part in ((task, part) for task in _TASKS for part in _TASKS[task][1]):
             points_mm, true_mm = _true_mm(tasks[label]), []
             for side, points in zip(SIDES, PARTS[part], strict=True):
