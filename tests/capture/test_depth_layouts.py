@@ -235,7 +235,8 @@ def test_time_runs_on_when_a_clock_wraps_or_jumps(tmp_path, times_s, expected_s)
 
 # Bags and .npz files have these two tests in their own modules.
 LONG_KINDS = ["depth-pgms", "stack.npy", "stack.tif", "snapshots", "azure-kinect.mkv", "video.mp4"]
-DAMAGED_KINDS = [*LONG_KINDS, "depth-pngs", "depth-tiffs", "depth-npys", "depth.mkv"]
+LONG_KINDS += ["depth-tiffs", "depth-npys", "depth.mkv"]
+DAMAGED_KINDS = [*LONG_KINDS, "depth-pngs"]
 
 
 def flags_for(name, **changes):

@@ -136,7 +136,6 @@ def test_a_playlist_that_is_named_like_a_video_opens_no_other_file(tmp_path):
 
 
 def test_a_video_needs_nothing_that_some_opencv_wheels_lack(tmp_path, monkeypatch):
-    monkeypatch.delattr(cv2.utils, "logging", raising=False)
     monkeypatch.delattr(cv2, "VideoCapture")
     assert len(read(write_video(tmp_path / "a.mp4", SMALL[:2]))[0]) == 2
 

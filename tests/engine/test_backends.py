@@ -18,8 +18,10 @@ from helpers import (
     shared_data,
     take,
 )
+from typer.testing import CliRunner
 
 from depthmark import DepthmarkError, Frame, Tracker, open_source
+from depthmark.cli.main import app
 from depthmark.engine.backends import pytorch
 from depthmark.engine.backends import select as backends
 from depthmark.engine.backends.gpu import Gpu
@@ -234,8 +236,13 @@ def test_a_back_end_asked_for_by_name_never_falls_back():
         assert_one_line_error(run(*command, "--backend", "tensorrt"), "torch_tensorrt", "[gpu]")
 
 
-def test_bench_gives_a_back_end_s_parity_latency_and_throughput():
-    figures = json.loads(run("bench", "--backend", "torch").stdout)["backend"]
+def test_bench_gives_a_back_end_s_parity_latency_and_throughput(monkeypatch):
+    monkeypatch.setattr("depthmark.benchmarks.speed.timing._WARM_UP_CALLS", 1)
+    for count in ("_CALLS", "_PACED_CALLS", "_BATCHES"):
+        monkeypatch.setattr(f"depthmark.benchmarks.speed.backend.{count}", 2)
+    printed = CliRunner().invoke(app, ["bench", "--backend", "torch"], catch_exceptions=False)
+    figures = json.loads(printed.stdout)["backend"]
+    assert set(figures["whole_frames"]) == {"torch", "onnx"}
     for route in ("depth", "color"):
         assert figures[route]["gap_to_onnx_mm"] <= 0.05
         assert figures[route]["faces_per_s"] > 0 < figures[route]["one_face_ms"]

@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +12,7 @@ from helpers import DEMO, demo_frame, error_mm
 
 import depthmark
 from depthmark import DepthmarkError, Frame, Tracker
+from depthmark.models.spec import WEIGHTS_DIR
 from depthmark.synthetic.sensor_noise import smooth_noise
 
 TRUTH_MM = DEMO["true_points_mm"]
@@ -206,7 +208,10 @@ def test_bad_arguments_are_named(tmp_path):
     for name, value in [("mode", "dept"), ("backend", "cuda"), ("max_faces", 0)]:
         with pytest.raises(DepthmarkError, match=name):
             Tracker(**{name: value})
-    with pytest.raises(DepthmarkError, match=r"landmarker\.onnx"):
+    with pytest.raises(DepthmarkError, match=r"detector\.onnx: No such file"):
+        Tracker(weights=tmp_path)
+    shutil.copy(WEIGHTS_DIR / "detector.onnx", tmp_path)
+    with pytest.raises(DepthmarkError, match=r"landmarker\.onnx: not an ONNX model"):
         Tracker(weights=tmp_path)
     with pytest.raises(DepthmarkError, match="holds neither"):
         Tracker(weights=tmp_path / "elsewhere")

@@ -1,8 +1,10 @@
+import shutil
 import socket
 
 from helpers import free_endpoint, run
 
 from depthmark.config import Settings
+from depthmark.models.spec import WEIGHTS_DIR
 from depthmark.runtime import doctor
 
 
@@ -23,6 +25,7 @@ def test_a_healthy_computer_passes_and_a_taken_port_gets_a_remedy(endpoint):
 
 def test_damaged_weights_and_a_missing_back_end_are_faults(tmp_path):
     (tmp_path / "landmarker.onnx").write_bytes(b"junk")
+    shutil.copy(WEIGHTS_DIR / "detector.onnx", tmp_path)
     (finding,) = (f for f in doctor.self_test(Settings(weights=tmp_path)) if f.level == "FAULT")
     assert "landmarker.onnx" in finding.text
     assert finding.remedy

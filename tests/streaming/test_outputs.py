@@ -172,8 +172,8 @@ def test_vmc_turns_the_avatar_s_head_and_opens_its_mouth(tracked):
         frames += [[]] * (timed.message.address == "/VMC/Ext/OK")
         frames[-1].append((timed.message.address.removeprefix("/VMC/Ext/"), *timed.message.params))
     assert [frame[0][1] for frame in frames] == [int(n != EMPTY) for n in range(FRAMES)]
-    (face,), (_, _, bone, *shapes, last) = tracked[1][9].faces, frames[9]
-    assert (bone[:2], last) == (("Bone/Pos", "Head"), ("Blend/Apply",))
+    (face,), (_, _, bone, gaze, *shapes, last) = tracked[1][9].faces, frames[9]
+    assert (bone[:2], gaze[:2], last) == (("Bone/Pos", "Head"), ("Set/Eye", 1), ("Blend/Apply",))
     x, y, z, w = bone[-4:]
     # Unity's forward, and ours: the subject faces -z, with their right at -x and up at -y.
     forward = (2 * (x * z + w * y), 2 * (y * z - w * x), 1 - 2 * (x * x + y * y))
