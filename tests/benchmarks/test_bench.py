@@ -1,12 +1,13 @@
 """The bench's parts, cut short. These check what is timed, and never how fast it is."""
 
 import json
+from pathlib import Path
 
 import pytest
 from helpers import run
 
 from depthmark import Tracker
-from depthmark.benchmarks.speed import crowds, files, tracker
+from depthmark.benchmarks.speed import crowds, files, live, tracker
 from depthmark.benchmarks.speed.sample_files import SAMPLE_FILES
 from depthmark.benchmarks.speed.tracker import bench_frames
 from depthmark.config import Settings
@@ -22,6 +23,19 @@ def test_memory_is_that_of_the_real_processes():
     assert done.returncode == 0, done.stderr
     memory = json.loads(done.stdout)["memory"]
     assert memory["engine_mb_after_frames"]["1000"] > memory["capture_mb_after_frames"]["1000"] > 10
+
+
+def test_a_first_start_is_given_an_empty_cache(monkeypatch):
+    start = live._start
+
+    def with_the_usual_cache(settings, **variables):  # A real first start would take too long.
+        assert not any(Path(variables["DEPTHMARK_CACHE"]).iterdir())
+        return start(settings)
+
+    monkeypatch.setattr(live, "_start", with_the_usual_cache)
+    figures = live.measure_first_start(Settings())
+    assert figures["start_s"] > 0
+    assert figures["engine_mb"] > 100
 
 
 @pytest.mark.parametrize("mode", ["depth", "color"])
