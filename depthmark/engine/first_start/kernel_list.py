@@ -38,7 +38,7 @@ def listed_kernels() -> dict[tuple[str, Path], list[str]]:
     return dict(sorted(kernels.items(), key=lambda item: -item[0][1].stat().st_size))
 
 
-def read_kernel(line: str) -> tuple[Dispatcher, tuple[types.Type, ...]]:
+def read_kernel(line: str) -> tuple[Any, tuple[types.Type, ...]]:
     """Return the kernel that a line names, and the types of its arguments."""
     module, name, *arguments = orjson.loads(line)
     return pkgutil.resolve_name(f"{module}:{name}"), tuple(map(_decode, arguments))
@@ -71,8 +71,8 @@ def _record_names() -> dict[types.Type, str]:
 
 
 def _encode(kind: types.Type) -> Any:
-    if isinstance(kind, types.BaseTuple):
-        return list(map(_encode, kind))
+    if isinstance(kind, types.Tuple | types.UniTuple):
+        return list(map(_encode, kind.types))
     if isinstance(kind, types.Array):
         access = "" if kind.mutable else " readonly"
         return f"{_encode(kind.dtype)}[{kind.ndim}{kind.layout}{access}]"
@@ -83,6 +83,7 @@ def _decode(text: Any) -> types.Type:
     if isinstance(text, list):
         return types.Tuple(list(map(_decode, text)))
     if array := _ARRAY.fullmatch(text):
-        item, dimensions, layout, readonly = array.groups()
+        parts: tuple[Any, ...] = array.groups()
+        item, dimensions, layout, readonly = parts
         return types.Array(_decode(item), int(dimensions), layout, readonly=bool(readonly))
     return numba.from_dtype(pkgutil.resolve_name(text) if ":" in text else np.dtype(text))

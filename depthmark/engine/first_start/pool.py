@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 import psutil
 from tqdm import tqdm
 
-_MOST_WORKERS = 8  # With more, the largest kernel alone sets the time.
+_MAX_WORKERS = 8  # With more, the largest kernel alone sets the time.
 _WORKER_BYTES = 500 << 20
 _BAR = "compiling |{bar}| {n}/{total}"  # The slowest come first, so an estimate would mislead.
 
@@ -48,13 +48,13 @@ def compile_in_workers(modules: list[list[str]]) -> bool:
 
     is_terminal = sys.stderr is not None and sys.stderr.isatty()
     fit_in_memory = max(psutil.virtual_memory().available // _WORKER_BYTES, 1)
-    count = min(os.process_cpu_count() or 1, fit_in_memory, len(modules), _MOST_WORKERS)
+    count = min(os.process_cpu_count() or 1, fit_in_memory, len(modules), _MAX_WORKERS)
     with ExitStack() as stack:
         progress = stack.enter_context(
             _ProgressBar(total=total, bar_format=_BAR, leave=False, disable=not is_terminal)
         )
         workers = [stack.enter_context(_start_worker()) for _ in range(count)]
-        threads = stack.enter_context(ThreadPoolExecutor(_MOST_WORKERS))
+        threads = stack.enter_context(ThreadPoolExecutor(_MAX_WORKERS))
         for worker in workers:
             stack.callback(worker.kill)  # After Ctrl-C, this frees the threads.
         return sum(threads.map(feed, workers)) == total

@@ -23,7 +23,7 @@ class _LazyLibrary(JITCodeLibrary):
 
     def get_pointer_to_function(self, name: str) -> int:
         """Return no address, since nothing is called here."""
-        self._ensure_finalized()  # type: ignore[attr-defined]
+        self._ensure_finalized()
         return 0
 
     def finish(self) -> None:

@@ -25,7 +25,7 @@ STEP = np.dtype(
     [(name, np.int32) for name in "operation target table count depth width weights".split()]
 )
 # How far ahead weights are fetched. More would push intermediate values out of the cache.
-_LEAST_AHEAD, _MOST_AHEAD = 1024, 32 * 1024
+_MIN_AHEAD, _MAX_AHEAD = 1024, 32 * 1024
 
 
 @compiled(nogil=True, _nrt=False)
@@ -116,7 +116,7 @@ def _product(
             r4, r5, r6, r7 = tables[at + 4], tables[at + 5], tables[at + 6], tables[at + 7]
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = vectors.zeros()
             is_tall = step.count - row > 4
-            fetched = min(max(fetched, panel + _LEAST_AHEAD), panel + _MOST_AHEAD)
+            fetched = min(max(fetched, panel + _MIN_AHEAD), panel + _MAX_AHEAD)
             for k in range(depth):
                 if is_weighted:
                     b = load(weights, panel + k * LANES)
