@@ -29,6 +29,7 @@ TRACKED_ERROR = np.array([4, 4, 0.08, 0.055])
 _STARTED_ERROR = np.array([11, 11, 0.25, 0.13])
 _DETECTED_ERROR = np.array([11, 11, 0.35, 0.13])
 _STARTED_FRACTION = 0.15
+_ROUGH_DECOY_FRACTION = 0.5  # The other decoys are seen as the landmarker centred them.
 _MISPLACED_FRACTION = 0.025  # These count as no face, which is better than a wrong one.
 _OCCLUDED_FRACTION, _CUT_FRACTION = 0.15, 0.06
 _WITHOUT_LBP_FRACTION = 0.15  # This lets one network show what the LBP images add.
@@ -105,8 +106,8 @@ def _landmarker_batch(
 ) -> Batch:
     twins = twin_count(len(samples))
     samples = samples[: len(samples) - twins]
-    is_rough = rng.random(len(samples)) < _STARTED_FRACTION
-    is_rough |= [not sample["present"] for sample in samples]
+    chances = [_STARTED_FRACTION if each["present"] else _ROUGH_DECOY_FRACTION for each in samples]
+    is_rough = rng.random(len(samples)) < chances
     errors = rng.normal(0, np.where(is_rough[:, None], _STARTED_ERROR, TRACKED_ERROR))
     misplaced = np.flatnonzero(rng.random(len(samples)) < _MISPLACED_FRACTION)
     for number in misplaced:

@@ -1,4 +1,4 @@
-"""Whole scenes for the colour detector, and the false faces that it then finds in photos."""
+"""Whole scenes for the colour detector."""
 
 from pathlib import Path
 
@@ -7,8 +7,6 @@ import numpy as np
 from numpy.random import Generator
 
 from depthmark.datasets.w300 import shrink
-from depthmark.engine.backends.onnx_runtime import OnnxNetwork
-from depthmark.engine.color.detector import detect_faces
 from depthmark.engine.color.pyramid import FACE_MM, LEVEL_FACE_PX, NOMINAL_FACE_PX
 from depthmark.geometry import square_pinhole
 from depthmark.synthetic.canvas import Canvas
@@ -22,14 +20,12 @@ from depthmark.training.color.augment import (
     read_backgrounds,
     relight,
 )
-from depthmark.training.color.samples import SPAN_MM, blank_sample, cut_square
+from depthmark.training.color.samples import SPAN_MM, cut_square
 
 SCENE_PX = 96
 _MAX_FACES = 5
 # The faces are as in `training.depth.samples.TILE`.
 SCENE = np.dtype([("pixels", "u1", (SCENE_PX, SCENE_PX)), ("faces", "f4", (_MAX_FACES, 4))])
-_SEARCHED_PX, _FALSE_FACE_PX = 256, 176
-_PART_OF_FACE_PX = 70  # In a photo's sample, anything narrower is an ear, an eye or a collar.
 _ROOM_PX = 384
 
 
@@ -43,19 +39,17 @@ def _rendered_room(rng: Generator) -> np.ndarray:
 class Gallery:
     """What scenes are made of: shards of samples, and photos without faces."""
 
-    def __init__(
-        self, shards: dict[str, list[Path]], backgrounds: list[Path], detector: Path | None = None
-    ) -> None:
+    def __init__(self, shards: dict[str, list[Path]], backgrounds: list[Path]) -> None:
         self._shards = {k: [np.load(p, mmap_mode="r") for p in v] for k, v in shards.items()}
         rooms = [_rendered_room(np.random.default_rng(n)) for n in range(len(backgrounds) // 2)]
         self._backgrounds = read_backgrounds(backgrounds) + rooms
-        self._detector = OnnxNetwork(detector) if detector else None
 
-    def _pick(self, kind: str, rng: Generator) -> np.void:
+    def pick(self, kind: str, rng: Generator) -> np.void:
+        """Return a random sample of the "photos", the "renders" or the "decoys"."""
         shard = self._shards[kind][rng.integers(len(self._shards[kind]))]
         return shard[rng.integers(len(shard))]
 
-    def _faceless(self, rng: Generator, side_px: int) -> np.ndarray:
+    def faceless(self, rng: Generator, side_px: int) -> np.ndarray:
         """Return an image without a face. There are few photos, so they are mixed and bent.
 
         Mirrored halves look much like faces, and so do the straight edges of a room.
@@ -89,9 +83,9 @@ class Gallery:
     def render_scene(self, rng: Generator) -> np.ndarray:
         """Return a piece of one pyramid level, with up to five faces and decoys."""
         scene = np.zeros((), SCENE)
-        image = self._faceless(rng, SCENE_PX)
+        image = self.faceless(rng, SCENE_PX)
         if rng.random() < 0.2:  # Show a face that is far too large for this level, or its hair.
-            pixels = self._pick("photos", rng)["pixels"]
+            pixels = self.pick("photos", rng)["pixels"]
             span_px = log_uniform(rng, 60, 190)
             centre_px = rng.uniform(span_px / 2, len(pixels) - span_px / 2, 2)
             image = cut_square(pixels, centre_px, span_px, SCENE_PX)[0].astype(np.float32)
@@ -104,9 +98,9 @@ class Gallery:
             kind = rng.choice(["photos", "renders", "decoys", "nothing"], p=[0.55, 0.25, 0.1, 0.1])
             # Paste some patches without a face, so that the seam gives nothing away.
             if kind == "nothing":
-                pixels = cv2.convertScaleAbs(self._faceless(rng, SCENE_PX))
+                pixels = cv2.convertScaleAbs(self.faceless(rng, SCENE_PX))
             else:
-                pixels = self._pick(kind, rng)["pixels"]
+                pixels = self.pick(kind, rng)["pixels"]
             sample = relight(shrink(pixels, width_px * SPAN_MM / FACE_MM / len(pixels)), rng)
             if rng.random() < 0.12:
                 occlude(sample, self._backgrounds, rng)
@@ -116,28 +110,6 @@ class Gallery:
                 row[:] = (*centre_px, width_px / NOMINAL_FACE_PX, in_band)
         scene["pixels"] = degrade(image, rng, most_shrinking=1.3)
         return scene
-
-    def find_false_face(self, rng: Generator) -> np.ndarray:
-        """Return a sample of the most face-like place in a few images that have none."""
-        assert self._detector is not None
-        found = []
-        in_photos = rng.random() < 0.25
-        for _ in range(3):
-            # Only the middle is searched, since there may be bystanders at the sides.
-            if in_photos:
-                image = self._pick("photos", rng)["pixels"]
-            else:
-                image = cv2.convertScaleAbs(self._faceless(rng, _SEARCHED_PX))
-            for sighting in detect_faces(self._detector, image, min_logit=-4):
-                is_central = abs(sighting.x_px - len(image) / 2) < len(image) / 4
-                if not in_photos or (is_central and sighting.width_px < _PART_OF_FACE_PX):
-                    found.append((sighting.logit, np.array(sighting[1:]), image))
-                    break
-        anywhere = (0.0, np.array([100.0, 100, 40]), image)
-        _, place, image = max(found, key=lambda each: each[0], default=anywhere)
-        sample, span_px = blank_sample(_FALSE_FACE_PX), place[2] * SPAN_MM / FACE_MM
-        sample["pixels"] = cut_square(image, place[:2], span_px, _FALSE_FACE_PX)[0]
-        return sample
 
 
 def paste(image: np.ndarray, sample: np.ndarray, centre_px: np.ndarray, rng: Generator) -> None:

@@ -19,6 +19,7 @@ from depthmark.synthetic.person import load_people
 from depthmark.training.color import recipes
 from depthmark.training.color.augment import read_backgrounds
 from depthmark.training.color.eye_recipe import eye_recipe
+from depthmark.training.color.false_faces import FalseFaceMiner
 from depthmark.training.color.forest_fit import grow_forests, weigh_forests
 from depthmark.training.color.labels.photos import (
     labelled_300w,
@@ -47,7 +48,7 @@ _SECOND_STAGE_FRACTION = 0.3  # A stage that continues from other weights render
 # Each set's share of the batches. The shares of the sets in use are scaled to sum to 1.
 _SHARES = {
     "photos": 0.07, "varied": 0.5, "renders": 0.24, "dolls": 0.02, "profiles": 0.05,
-    "decoys": 0.03, "false": 0.09,
+    "decoys": 0.03, "false": 0.12,
 }  # fmt: skip
 # Photos from the wild are varied already, so more of them are shown as they are.
 _WILD_SHARES = _SHARES | {"photos": 0.35, "varied": 0.28, "renders": 0.16, "profiles": 0.03}
@@ -57,7 +58,7 @@ _SHAPE_MODEL_FACES = 4000
 Shards = dict[str, list[np.ndarray]]  # The keys are the splits.
 
 
-def _gallery(run: Run, backgrounds: list[Path], detector: Path | None, split: str) -> Gallery:
+def _gallery(run: Run, backgrounds: list[Path], split: str) -> Gallery:
     sets = {
         "photos": ("varied",) * 3 + ("profiles",),
         "renders": ("renders", "dolls"),
@@ -69,7 +70,11 @@ def _gallery(run: Run, backgrounds: list[Path], detector: Path | None, split: st
         ]
         for kind, names in sets.items()
     }
-    return Gallery(shards, backgrounds, detector)
+    return Gallery(shards, backgrounds)
+
+
+def _miner(run: Run, backgrounds: list[Path], weights: Path, split: str) -> FalseFaceMiner:
+    return FalseFaceMiner(_gallery(run, backgrounds, split), weights)
 
 
 def _variations(
@@ -132,15 +137,15 @@ class ColorTraining:
     def train_detector(self) -> nn.Module:
         """Train the detector on scenes of the faces and decoys."""
         assert self.faces and self.non_faces  # The scenes are made of their shards.
-        gallery = partial(_gallery, self.run, self.backgrounds, None)
+        gallery = partial(_gallery, self.run, self.backgrounds)
         scenes = self._render("scenes", Gallery.render_scene, gallery)
         return self._fit("color_detector", recipes.scene_recipe, scenes)
 
-    def add_false_faces(self, detector: Path) -> None:
-        """Add what this ONNX detector takes for faces, in images that have none."""
+    def add_false_faces(self, weights: Path) -> None:
+        """Add what a folder's detector and landmarker take for faces, in images that have none."""
         assert self.faces and self.non_faces
-        gallery = partial(_gallery, self.run, self.backgrounds, detector)
-        self.non_faces["false"] = self._render("false", Gallery.find_false_face, gallery)
+        miner = partial(_miner, self.run, self.backgrounds, weights)
+        self.non_faces["false"] = self._render("false", FalseFaceMiner.mine, miner)
 
     def train_affine_start(self) -> nn.Module:
         """Train the affine start."""
@@ -263,7 +268,7 @@ def train_color(
 
     trained: dict[str, nn.Module] = {}
     if run.start:
-        training.add_false_faces(locate(run.start, "color_detector.onnx"))
+        training.add_false_faces(run.start)
         first, affine_start = None, load_network(locate(run.start, "affine_start.safetensors"))
         training.add_profiles(load_network(run.start / "color_landmarker.safetensors"), backgrounds)
     else:
@@ -271,7 +276,8 @@ def train_color(
         training.add_profiles(first, photos if is_free else backgrounds)
         trained["color_detector"] = training.train_detector()
         export(trained["color_detector"], training.fitted / "color_detector")
-        training.add_false_faces(training.fitted / "color_detector.onnx")
+        export(first, training.fitted / "color_landmarker")
+        training.add_false_faces(training.fitted)
         trained["affine_start"] = affine_start = training.train_affine_start()
     trained["color_landmarker"] = training.train_landmarker("color_landmarker", first)
     trained["eyes"] = training.train_eyes()

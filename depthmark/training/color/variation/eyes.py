@@ -10,7 +10,6 @@ from depthmark.models.spec import EYE_POINTS
 from depthmark.training.color.samples import PHOTO_PX, to_sample_px
 from depthmark.training.color.variation.drawing import GRID_MM, PX_PER_MM, curve, shifted, stroked
 
-IRIS_REACH_MM = 10.5  # The iris is this far from the point that the eyeball turns about.
 LID_CURVE_POINTS = 10
 _EYE_REACH_PX = 24
 

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from depthmark.geometry import square_pinhole
 from depthmark.models.spec import BROW_POINTS, EYE_POINTS, NUM_LANDMARKS
 from depthmark.synthetic.canvas import Canvas
+from depthmark.synthetic.face_paint import IRIS_REACH_MM
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.synthetic.sensor_noise import smooth_noise
 from depthmark.training.color.augment import background_patch, read_backgrounds
@@ -188,7 +189,7 @@ def _fill_eyes(
         sample["iris_weight"] = sample["gaze_weight"] = 1
     else:  # The top of an iris is under the lid, so the photo's own can only look sideways.
         gaze = np.tile(sample["axes"][0, :2] * rng.normal(0, 0.2) * (rng.random() < 0.5), (2, 1))
-    sample["irises"] += gaze * eyes.IRIS_REACH_MM
+    sample["irises"] += gaze * IRIS_REACH_MM
     sample["gaze"][:, :2] = (sample["gaze"][:, :2] + gaze).clip(-0.95, 0.95)
     sample["gaze"][:, 2] = -np.sqrt((1 - (sample["gaze"][:, :2] ** 2).sum(axis=1)).clip(0))
     for eye, points in enumerate(EYE_POINTS):
@@ -202,7 +203,7 @@ def _fill_eyes(
         if is_painted:
             ball = skin * eyes.eyeball_tones(opening, iris_mm, sample["gaze"][eye], style, down)
         else:
-            ball = _own_eyeball(source, eye, iris_mm, gaze[eye] * eyes.IRIS_REACH_MM)
+            ball = _own_eyeball(source, eye, iris_mm, gaze[eye] * IRIS_REACH_MM)
         if is_mm < was_mm - 2:  # Stretching smears the lid's crease, but a shut lid is smooth.
             lid = cv2.blur(
                 filled(np.r_[upper_mm - 2 * down, (upper_mm - (was_mm - is_mm + 2) * down)[::-1]]),

@@ -16,7 +16,7 @@ from depthmark.geometry import square_pinhole
 from depthmark.models.spec import EXPRESSIONS, EYE_POINTS, JAW, NUM_LANDMARKS
 from depthmark.synthetic import scene
 from depthmark.synthetic.canvas import Canvas, Material
-from depthmark.synthetic.face_paint import MakeUp, paint_face
+from depthmark.synthetic.face_paint import IRIS_REACH_MM, MakeUp, paint_face
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.synthetic.outline import outermost
 from depthmark.synthetic.person import GroundTruth, PersonRenderer, Placement, ramp
@@ -163,7 +163,7 @@ class ColorRenderer:
         points[JAW] = cheeks[np.arange(len(cheeks)), outermost(cheeks, truth.rotation[:, 1])]
         sample["points"], sample["origin"] = points, to_crop(truth.origin_mm[None], view)[0]
         sample["axes"], sample["expression"] = truth.rotation.T[:2], truth.expression
-        sample["irises"] = to_crop(truth.eyeballs_mm + eyes.IRIS_REACH_MM * gaze, view)[:, :2]
+        sample["irises"] = to_crop(truth.eyeballs_mm + IRIS_REACH_MM * gaze, view)[:, :2]
         # The network sees each eye along its own line of sight, which is tilted for a near face.
         sample["gaze"] = [look_at(at, CAMERA_DOWN, 1.0).rotation @ gaze for at in truth.eyeballs_mm]
         sample["present"] = sample["iris_weight"] = sample["gaze_weight"] = 1
