@@ -38,8 +38,9 @@ def refit_expressions(
 ) -> None:
     """Train the idle units on `count` batches, and leave the network on the CPU."""
     network: Any = recipe.network.to(device)
-    gathered = _gather(recipe, batches(recipe, shards, 0, range(count), workers), device)
-    _refit(network, *gathered, steps=count * _STEPS_PER_BATCH)
+    its_batches = batches(recipe, shards, 0, range(count), workers)
+    inputs, wanted, is_face = _gather(recipe, its_batches, device)
+    _refit(network, inputs, wanted, is_face, steps=count * _STEPS_PER_BATCH)
     network.cpu()
 
 

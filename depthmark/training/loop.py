@@ -138,7 +138,7 @@ def fit(
     ]
     remaining = batches(recipe, training, seed, range(done + 1, steps + 1), workers)
     progress = tqdm(remaining, checkpoint.stem, steps, initial=done, mininterval=1)
-    losses = []
+    losses: list[torch.Tensor] = []
 
     def record(step: int) -> None:
         progress.set_postfix(figures := _validate(recipe, checks))

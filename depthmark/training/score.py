@@ -56,7 +56,8 @@ class Example(NamedTuple):
 
 def _degraded(color: np.ndarray, mm_per_px: float, rng: Generator) -> np.ndarray:
     """Return the image, perhaps blurred, with less resolution, or darker and noisy."""
-    image, size = color.astype(np.float32), color.shape[1::-1]
+    image: np.ndarray = color.astype(np.float32)
+    size = color.shape[1::-1]
     if rng.random() < _DEGRADED_FRACTION:
         across_px, down_px = rng.uniform(0.3, 7, 2) / mm_per_px
         image = cv2.GaussianBlur(image, (0, 0), across_px, sigmaY=down_px)
@@ -98,7 +99,8 @@ def _photos(folder: Path, rng: Generator) -> Iterator[Example]:
         mm_per_px = float(quality.AVERAGE_EYE_SPAN_MM / np.linalg.norm(true_px[36] - true_px[45]))
         if rng.random() < _DEGRADED_FRACTION:
             centre_px = true_px[rng.integers(NUM_LANDMARKS)]
-            box = (centre_px, rng.uniform(40, 170, 2) / mm_per_px, rng.uniform(0, 180))
+            sides_px = rng.uniform(40, 170, 2) / mm_per_px
+            box = (centre_px, sides_px.tolist(), rng.uniform(0, 180))
             is_covered = cv2.ellipse(np.zeros(color.shape[:2], np.uint8), box, 1, -1) > 0
             cover = smooth_noise(rng, is_covered.shape, rng.uniform(2, 15)) * rng.uniform(0, 40)
             color[is_covered] = (cover[is_covered, None] + rng.uniform(30, 220)).clip(0, 255)
@@ -125,7 +127,7 @@ def _measure(
 def calibrate(head_model: Path, photos: Path) -> dict[str, list[float]]:
     """Return the constant and the two slopes of each modality's logit, for the shipped weights."""
     rng, estimator = np.random.default_rng(_SEED), FaceEstimator(route_folders(None), ONNX.load)
-    rows = defaultdict(list)
+    rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
     for example in islice(_renders(load_people(head_model), rng), _RENDERS):
         for mode in ("depth", "fused"):
             for modality, features, errors_mm in _measure(estimator, mode, example):
@@ -144,7 +146,7 @@ def calibrate(head_model: Path, photos: Path) -> dict[str, list[float]]:
 def fit_logit(rows: np.ndarray) -> list[float]:
     """Fit rows of log sigma, hidden fraction and error. Hiding points may never raise the score."""
     is_good = rows[:, 2] < quality.GOOD_WITHIN_MM
-    model = LogisticRegression(C=100).fit(rows[:, :2], is_good)
+    model = LogisticRegression(alpha=0.01).fit(rows[:, :2], is_good)
     if model.coef_[0, 1] > 0:
         model.fit(rows[:, :2] * (1, 0), is_good)
     return np.r_[model.intercept_, model.coef_[0]].round(3).tolist()

@@ -75,7 +75,7 @@ def occlude(image: np.ndarray, backgrounds: list[np.ndarray], rng: Generator) ->
 
 def relight(pixels: np.ndarray, rng: Generator) -> np.ndarray:
     """Return uint8 pixels as float32, under another tone curve and uneven light."""
-    image = cv2.LUT(pixels, _TONE_CURVES[min(max(round(rng.normal(60, 20)), 0), 120)])
+    image: np.ndarray = cv2.LUT(pixels, _TONE_CURVES[min(max(round(rng.normal(60, 20)), 0), 120)])
     if rng.random() < 0.7:
         spots = int(rng.integers(2, 7))
         light = np.exp(rng.standard_normal((spots, spots), np.float32) * rng.uniform(0, 0.45))

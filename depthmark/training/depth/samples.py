@@ -85,7 +85,7 @@ def label_as_decoy(
 
 def _random_centre_mm(rng: Generator) -> np.ndarray:
     distance_mm = rng.choice([scene.log_uniform(rng, 190, 1700), rng.uniform(350, 1400)])
-    return scene.random_position(rng, distance_mm, (0.3, 0.3))
+    return scene.random_position(rng, float(distance_mm), (0.3, 0.3))
 
 
 def _canvas_around(centre_mm: np.ndarray, focal_px: float, side_px: int, at: np.ndarray) -> Canvas:
@@ -149,7 +149,7 @@ def _roughen_scan(canvas: Canvas, points_mm: np.ndarray, rng: Generator) -> None
         outline_px = project(points_mm, canvas.K)
         outline_px[17:27] += (outline_px[27] - outline_px[33]) * rng.uniform(0.1, 1)
         hull_px = cv2.convexHull(outline_px.round().astype(np.int32))
-        canvas.material *= cv2.fillPoly(np.zeros_like(canvas.material), [hull_px], 1)
+        canvas.material[cv2.fillPoly(np.zeros_like(canvas.material), [hull_px], 1) == 0] = 0
 
 
 def _render_decoy(window: np.void, people: PersonRenderer, rng: Generator) -> None:

@@ -6,6 +6,7 @@ one of its estimates, and the photos then teach it what real hair, ears and neck
 
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,7 +55,7 @@ def _label(landmarker: nn.Module, photo: Path) -> tuple[np.ndarray, float]:
     jitter = np.random.default_rng(0).normal(0, (3, 3, 0.04), (_AVERAGED_CROPS, 3))
     centres_px = centres_px[best] + jitter[:, :2] * px_per_mm[best]
     seen = _estimate(landmarker, grey, centres_px, px_per_mm[best] * np.exp(jitter[:, 2]))
-    mean = {name: values.mean(axis=0) for name, values in seen.items()}
+    mean: dict[str, Any] = {name: values.mean(axis=0) for name, values in seen.items()}
 
     sample, scale = blank_sample(PHOTO_PX), mean["px_per_mm"]
     middle_px = mean["points"].mean(axis=0)

@@ -51,7 +51,7 @@ def _mask(image: np.ndarray, sample: np.ndarray, pattern: np.ndarray, rng: Gener
     cloth = tone * shade * (pattern / pattern.mean()) ** rng.choice([0.05, 0.8], p=[0.75, 0.25])
     ears_mm = points_mm[[0, 16, 1, 15]] + rng.normal(0, 3, (4, 2))
     straps = stroked(np.stack([ears_mm, jaw_mm[[0, -1, 3, -4]]], axis=1), rng.uniform(1.5, 4))
-    blend(image, straps, tone)
+    blend(image, straps, float(tone))
     blend(image, cover, cloth.astype(np.float32))
     return cover
 

@@ -67,7 +67,7 @@ class PhotoVariations:
 
     def render(self, rng: Generator) -> np.ndarray:
         """Return a variation of a random photo."""
-        number = rng.integers(len(self._photos))
+        number = int(rng.integers(len(self._photos)))
         source, is_infrared = np.array(self._photos[number]), rng.random() < _INFRARED_FRACTION
         sample, image = source.copy(), source["pixels"].astype(np.float32)
         if source["axes"][0, 0] > _MIN_WARPED_COS:

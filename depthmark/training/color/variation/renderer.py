@@ -6,6 +6,7 @@ the flat, frontal light of an infrared camera.
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -81,12 +82,12 @@ class ColorRenderer:
 
     def render_face(self, rng: Generator) -> np.ndarray:
         """Return a head that wears the skin of a frontal photo."""
-        photo = rng.choice(self._frontal)
+        photo = int(rng.choice(self._frontal))
         return self._render(photo, self.photos[photo]["pixels"], rng)
 
     def render_doll(self, rng: Generator) -> np.ndarray:
         """Return a painted head, since mannequins and rendered heads are faces too."""
-        photo, skin = rng.choice(self._frontal), np.full((PHOTO_PX, PHOTO_PX), 170, np.uint8)
+        photo, skin = int(rng.choice(self._frontal)), np.full((PHOTO_PX, PHOTO_PX), 170, np.uint8)
         tones = rng.uniform((90, 10, 170, 20, 20), (160, 70, 250, 100, 120)).tolist()
         make_up = MakeUp._make([*((tone,) for tone in tones), *rng.uniform((4.5, 2), (6.5, 8))])
         points_px = to_sample_px(self.photos[photo]["points"], PHOTO_PX)
@@ -243,7 +244,7 @@ def _draw_cartoon(pixels: np.ndarray, rng: Generator) -> None:
     middle, px_per_mm = len(pixels) / 2, len(pixels) / SPAN_MM
     apart_mm, eye_y_mm, eye_mm = rng.uniform(22, 45), rng.uniform(-42, -18), rng.uniform(5, 24, 2)
     dark, pale = rng.uniform(0, 70), rng.uniform(150, 255)
-    blobs = [
+    blobs: list[tuple[float, float, np.ndarray, Any]] = [
         (0.0, rng.uniform(-5, 20), rng.uniform(3, 18, 2), dark),
         (0.0, rng.uniform(28, 55), rng.uniform((10, 1), (40, 12)), rng.choice([dark, dark, pale])),
     ][rng.integers(2) :]

@@ -85,7 +85,7 @@ class Reshaper:
 def move_sides(sample: np.ndarray, rng: Generator, can_widen_eyes: bool) -> None:
     """Move each brow, mouth corner and lid, by itself or with its twin."""
     points_mm, down, rotation = sample["points"], head_down(sample), head_rotation(sample)
-    is_paired, seed = rng.random() < 0.35, rng.integers(2**32)
+    is_paired, seed = rng.random() < 0.35, int(rng.integers(2**32))
     for side, (eye, brow, corner) in enumerate(zip(EYE_POINTS, BROW_POINTS, (48, 54), strict=True)):
         draw = np.random.default_rng([seed, side * (not is_paired)])
         inward = rotation[:, 0] * (1 - 2 * side)
