@@ -17,7 +17,7 @@ from depthmark.models.spec import (
 )
 from depthmark.training.color.augment import degrade, relight
 from depthmark.training.color.samples import warp_crop
-from depthmark.training.color.twins import slide, twin_count, twin_differences
+from depthmark.training.color.twins import slide, twin_changes, twin_count
 from depthmark.training.loop import Batch, Recipe, as_tensors
 
 # The deviations of the window's centre (x, y in mm), roll (radians) and logarithmic size.
@@ -27,6 +27,7 @@ _SIDE_POINTS = np.c_[EYE_POINTS, BROW_POINTS]
 _SLID_POINTS = np.arange(7, 10)  # These are in the middle of the brow.
 _STRETCH, _HEAD_DIRECTION_ERROR = 0.035, 0.04
 _MIN_IRIS_OPENING_MM = 2.5
+_HIDDEN_WEIGHT, _SHRINKAGE_WEIGHT = 0.15, 10.0
 _MEAN_LENGTH_2D = 1.25  # This is the mean length of a unit Gaussian in two dimensions.
 
 
@@ -54,7 +55,7 @@ def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
         windows, samples, linears, centres_mm, strict=True
     ):
         pixels = warp_crop(sample, linear, centre_mm, EYE_WINDOW_PX, EYE_WINDOW_PITCH_MM)
-        window[0] = degrade(relight(pixels, rng), rng, most_shrinking=4)
+        window[0] = degrade(relight(pixels, rng), rng, most_shrinking=3.2)
 
     points_mm = (points_mm - centres_mm[:, None]) @ linears.swapaxes(1, 2)
     openings_mm = (points_mm[:, 4:6, 1] - points_mm[:, 1:3, 1]).mean(axis=1)
@@ -67,6 +68,7 @@ def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
         "windows": windows,
         "head_directions": rng.normal(forward, _HEAD_DIRECTION_ERROR),
         "points": points_mm,
+        "visible": given["visible"][rows[:, None], _SIDE_POINTS[eyes]],
         "gaze": gaze,
         "is_iris_seen": is_iris_seen,
         "iris_weight": given["iris_weight"] * is_iris_seen,
@@ -81,38 +83,63 @@ def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
 
 
 def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    return values @ weights / weights.sum().clamp(min=1)
+    return (values * weights).sum() / weights.sum().clamp(min=1)
+
+
+def _shrinkage(changes: Tensor, misses: Tensor, weights: Tensor) -> Tensor:
+    """Return the fraction of the true changes that is missed, by weighted least squares."""
+    return -(weights * changes * misses).sum() / ((weights * changes**2).sum() + 1)
+
+
+def _openings_mm(points_mm: Tensor) -> Tensor:
+    return (points_mm[:, 4:6, 1] - points_mm[:, 1:3, 1]).mean(dim=1)
 
 
 def _losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     points, log_sigma, gaze, iris_logit = (
         each[:, 0] for each in network(batch["windows"], batch["head_directions"])
     )
-    misses_mm = points - batch["points"]
+    true_mm, twins = batch["points"], twin_count(len(points))
+    misses_mm = points - true_mm
     errors_mm = misses_mm.norm(dim=-1)
+    # Eyes that are hidden or blurred away would otherwise swamp those that can be measured.
+    clarity = (2.5 / (1.5 + errors_mm[:, :6].detach().mean(dim=1))).square()
+    weights = clarity[:, None] * batch["visible"].clamp(min=_HIDDEN_WEIGHT)
+    of_lids, of_brow = weights[:, :6], weights[:, 6:]
+    lids_mm = _weighted_mean(errors_mm[:, :6], of_lids)
+    brow_mm = _weighted_mean(errors_mm[:, 6:11], of_brow)
+    iris_mm = _weighted_mean(errors_mm[:, 11], clarity * batch["iris_weight"])
+    gaze_error = _weighted_mean((gaze - batch["gaze"]).norm(dim=-1), clarity * batch["gaze_weight"])
+    twin_mm = _weighted_mean(twin_changes(misses_mm[:, :11]).norm(dim=-1), weights[:twins])
+
+    # Users measure the eye's opening and the brow's height, so those count once more. A network
+    # that is trained on its errors alone draws both towards the average.
+    of_eye, true_openings_mm = of_lids.mean(dim=1), _openings_mm(true_mm)
+    opening_mm = _weighted_mean(_openings_mm(misses_mm).abs(), of_eye)
+    height_mm = _weighted_mean(misses_mm[:, 6:11, 1].abs(), of_brow)
+    off_mm = true_openings_mm - _weighted_mean(true_openings_mm, of_eye)
+    opening_lost = _shrinkage(off_mm, _openings_mm(misses_mm), of_eye)
+    rises_mm, missed_mm = (twin_changes(each[:, 6:11, 1]) for each in (true_mm, misses_mm))
+    brow_lost = _shrinkage(rises_mm, missed_mm, of_brow[:twins])
+
     spread = errors_mm.detach() / _MEAN_LENGTH_2D * torch.exp(-log_sigma) + log_sigma
-    lids_mm, brow_mm = errors_mm[:, :6].mean(), errors_mm[:, 6:11].mean()
-    iris_mm = _weighted_mean(errors_mm[:, 11], batch["iris_weight"])
-    # Users measure the eye's opening and the brow's height, so those count once more.
-    opening_mm = (misses_mm[:, 4:6, 1] - misses_mm[:, 1:3, 1]).mean(dim=1).abs().mean()
-    height_mm = misses_mm[:, 6:11, 1].abs().mean()
-    gaze_error = _weighted_mean((gaze - batch["gaze"]).norm(dim=-1), batch["gaze_weight"])
-    seen = cross_entropy(iris_logit, batch["is_iris_seen"])
-    loss = 1.5 * lids_mm + 0.7 * brow_mm + opening_mm + 0.7 * height_mm + iris_mm + 6 * gaze_error
-    loss += (
-        seen
-        + 0.5 * spread[:, :11].mean()
-        + 0.1 * _weighted_mean(spread[:, 11], batch["iris_weight"])
-    )
-    twin_mm = twin_differences(misses_mm[:, :11]).mean(dim=1).sum() / max(
-        twin_count(len(points)), 1
+    weighted = (
+        (1.5, lids_mm + twin_mm),
+        (0.7, brow_mm + height_mm),
+        (1, opening_mm + iris_mm + cross_entropy(iris_logit, batch["is_iris_seen"])),
+        (10, gaze_error),
+        (0.5, spread[:, :11].mean()),
+        (0.1, _weighted_mean(spread[:, 11], batch["iris_weight"])),
+        (_SHRINKAGE_WEIGHT, opening_lost**2 + brow_lost**2),
     )
     return {
-        "loss": loss + 1.5 * twin_mm,
+        "loss": torch.stack([weight * term for weight, term in weighted]).sum(),
         "twin_mm": twin_mm,
         "lids_mm": lids_mm,
         "opening_mm": opening_mm,
+        "opening_slope": 1 - opening_lost,
         "brow_mm": brow_mm,
+        "brow_slope": 1 - brow_lost,
         "iris_mm": iris_mm,
         "gaze_deg": torch.rad2deg(gaze_error),
     }

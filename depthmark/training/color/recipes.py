@@ -19,7 +19,7 @@ from depthmark.training.color.augment import cut_by_frame, degrade, occlude, rel
 from depthmark.training.color.mouth_augment import vary_mouth
 from depthmark.training.color.samples import to_crop_px, warp_crop
 from depthmark.training.color.scenes import SCENE_PX
-from depthmark.training.color.twins import slide, twin_count, twin_differences
+from depthmark.training.color.twins import slide, twin_changes, twin_count
 from depthmark.training.depth import detector_recipe
 from depthmark.training.loop import Batch, Recipe, as_tensors, on_device, stack
 from depthmark.training.losses import face_losses, mirror_labels, on_faces, point_weights
@@ -144,7 +144,7 @@ def _landmarker_losses(network: Any, batch: Batch) -> dict[str, Tensor]:
         * on_device(_POINT_WEIGHTS, weight.device)
         * (1.5 * final + 0.5 * wide + 0.4 * coarse),
     )
-    differences = twin_differences(misses[0, ..., :2]) * weight[: twin_count(len(weight))]
+    differences = twin_changes(misses[0, ..., :2]).norm(dim=-1) * weight[: twin_count(len(weight))]
     twin_mm = on_faces({"present": batch["present"][: len(differences)]}, differences[:, INNER])
     figures["loss"] += _TWIN_WEIGHT * twin_mm
     return figures | {

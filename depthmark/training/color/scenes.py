@@ -100,7 +100,7 @@ class Gallery:
             if kind == "nothing":
                 pixels = cv2.convertScaleAbs(self.faceless(rng, SCENE_PX))
             else:
-                pixels = self.pick(kind, rng)["pixels"]
+                pixels = self.pick(str(kind), rng)["pixels"]
             sample = relight(shrink(pixels, width_px * SPAN_MM / FACE_MM / len(pixels)), rng)
             if rng.random() < 0.12:
                 occlude(sample, self._backgrounds, rng)

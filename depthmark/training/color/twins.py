@@ -41,7 +41,7 @@ def slide(
     return cv2.remap(image, *sources_px, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE), moved_mm
 
 
-def twin_differences(misses: Tensor) -> Tensor:
-    """Return (twins, N): how far each point's (B, N, 2) miss differs between two twins."""
-    count = twin_count(len(misses))
-    return (misses[len(misses) - count :] - misses[:count]).norm(dim=-1)
+def twin_changes(values: Tensor) -> Tensor:
+    """Return by how much a batch's values differ between each twin and its original."""
+    count = twin_count(len(values))
+    return values[len(values) - count :] - values[:count]
