@@ -106,7 +106,7 @@ def _of_photo(
     for number in count():
         view = _jittered_view(centre_mm, face.pose.matrix[:3, 1], number, rng)
         crop = cv2.convertScaleAbs(cut_crop(image, view))
-        crop = degrade(relight(crop, rng), rng, most_shrinking=2) if number % 2 else crop
+        crop = degrade(relight(crop, rng), rng, max_shrinking=2) if number % 2 else crop
         yield crop, to_crop(labels_mm, view)[:, :2]
 
 

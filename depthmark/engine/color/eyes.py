@@ -19,7 +19,7 @@ _SIDE_POINTS = np.c_[EYE_POINTS, BROW_POINTS]
 # The landmarker sees both sides and evens them out, which its own sigma does not know of. So its
 # deviation counts so many times as large, on the lids and on the brow.
 _LANDMARKER_DOUBT = np.repeat([3.0, 2.0], [EYE_POINTS.shape[1], BROW_POINTS.shape[1]])
-_MOST_DEVIATIONS = np.float32(4)
+_MAX_DEVIATIONS = np.float32(4)
 _MAX_GAZE_SINE = 0.98
 
 
@@ -71,7 +71,7 @@ def standardise(window: np.ndarray) -> None:
     deviation = np.sqrt(max(squares / len(flat) - mean * mean, 0))
     gain, offset = np.float32(1 / (deviation + 0.02 * mean + 0.5)), np.float32(mean)
     for i in range(len(flat)):
-        flat[i] = min(max((flat[i] - offset) * gain, -_MOST_DEVIATIONS), _MOST_DEVIATIONS)
+        flat[i] = min(max((flat[i] - offset) * gain, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
 
 
 @compiled

@@ -106,8 +106,8 @@ def point_rows(
     camera_x, camera_y, camera_z = to_model[0, 3], to_model[1, 3], to_model[2, 3]
     for n in range(NUM_LANDMARKS + len(GAPS)):
         point = n if n < NUM_LANDMARKS else GAPS[n - NUM_LANDMARKS, 0]
-        passing_mm, lasting_mm = point_noise[0, n] * sigma_mm[point] / scale, point_noise[1, n]
-        variance = passing_mm * passing_mm + lasting_mm * lasting_mm
+        noise_mm, bias_mm = point_noise[0, n] * sigma_mm[point] / scale, point_noise[1, n]
+        variance = noise_mm * noise_mm + bias_mm * bias_mm
         variance += point_noise[2, n] * point_noise[2, n] * turn_squared
         variance *= 1.0 if visible[point] else _HIDDEN_GAIN * _HIDDEN_GAIN
         if n >= NUM_LANDMARKS:

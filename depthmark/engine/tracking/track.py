@@ -110,5 +110,5 @@ def _adapt_speed(
 ) -> None:
     """Average a step into the velocity, in place."""
     for i in range(3):
-        surprise_mm = new_mm[i] - old_mm[i] - velocity_mm_s[i] * elapsed_s
-        velocity_mm_s[i] += surprise_mm / (elapsed_s + _SPEED_MEMORY_S)
+        innovation_mm = new_mm[i] - old_mm[i] - velocity_mm_s[i] * elapsed_s
+        velocity_mm_s[i] += innovation_mm / (elapsed_s + _SPEED_MEMORY_S)

@@ -83,7 +83,7 @@ def relight(pixels: np.ndarray, rng: Generator) -> np.ndarray:
     return image
 
 
-def degrade(image: np.ndarray, rng: Generator, most_shrinking: float) -> np.ndarray:
+def degrade(image: np.ndarray, rng: Generator, max_shrinking: float) -> np.ndarray:
     """Return a float32 image as uint8, with a poor camera's exposure, blur, noise and artefacts."""
     side_px = len(image)
     if rng.random() < 0.08:
@@ -92,7 +92,7 @@ def degrade(image: np.ndarray, rng: Generator, most_shrinking: float) -> np.ndar
         cv2.line(streak, (3 - x, 3 - y), (3 + x, 3 + y), (1,))
         image = cv2.filter2D(image, -1, streak / streak.sum())
     if rng.random() < 0.4:
-        small_px = round(side_px / log_uniform(rng, 1, most_shrinking))
+        small_px = round(side_px / log_uniform(rng, 1, max_shrinking))
         softness = side_px / small_px * rng.uniform(0.25, 0.6)
         image = cv2.resize(cv2.GaussianBlur(image, (5, 5), softness), (small_px, small_px))
     gain = log_uniform(rng, 0.15, 1) if rng.random() < 0.2 else rng.uniform(0.75, 1.25)

@@ -55,7 +55,7 @@ def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
         windows, samples, linears, centres_mm, strict=True
     ):
         pixels = warp_crop(sample, linear, centre_mm, EYE_WINDOW_PX, EYE_WINDOW_PITCH_MM)
-        window[0] = degrade(relight(pixels, rng), rng, most_shrinking=3.2)
+        window[0] = degrade(relight(pixels, rng), rng, max_shrinking=3.2)
 
     points_mm = (points_mm - centres_mm[:, None]) @ linears.swapaxes(1, 2)
     openings_mm = (points_mm[:, 4:6, 1] - points_mm[:, 1:3, 1]).mean(axis=1)

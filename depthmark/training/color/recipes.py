@@ -76,7 +76,7 @@ def _crops(
         for cover in covers:
             x, y = to_crop_px(labels["points"]).round().astype(int).clip(0, IMAGE_CROP_PX - 1).T
             labels["visible"] = labels["visible"] & (cover[y, x] < 0.5)
-        crop = degrade(image, rng, most_shrinking=3.2)
+        crop = degrade(image, rng, max_shrinking=3.2)
         crops.append(crop if number % 2 else cv2.flip(crop, 1))
         labelled.append(labels)
     batch = stack(labelled)

@@ -108,7 +108,7 @@ class Gallery:
             if kind in ("photos", "renders"):
                 in_band = LEVEL_FACE_PX[0] < width_px < LEVEL_FACE_PX[1]
                 row[:] = (*centre_px, width_px / NOMINAL_FACE_PX, in_band)
-        scene["pixels"] = degrade(image, rng, most_shrinking=1.3)
+        scene["pixels"] = degrade(image, rng, max_shrinking=1.3)
         return scene
 
 
