@@ -1,3 +1,4 @@
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -36,7 +37,17 @@ def test_rendered_labels_lie_on_the_rendered_skin_also_when_mirrored(pairs):
             (points[..., :2] / 3 + 31.5).round().astype(int).clip(0, 63).transpose(2, 0, 1)
         )
         under = crops[np.arange(len(crops))[:, None], 0, rows, columns]
-        assert np.median(np.abs(under - points[..., 2])[batch["visible"][half] > 0]) < 2.5
+        # A blurred surface lies off the skin by design, so the limit is for the sharper sensors.
+        is_seen = (
+            batch["visible"][half] * batch["blur_group"][half][:, :2].sum(1, keepdims=True) > 0
+        )
+        gap_mm = np.median(np.abs(under - points[..., 2])[is_seen])
+        assert gap_mm < 2.5
+        for shift, axis in product((-1, 1), (1, 2)):
+            beside = np.roll(crops[:, 0], shift, axis)[
+                np.arange(len(crops))[:, None], rows, columns
+            ]
+            assert gap_mm < np.median(np.abs(beside - points[..., 2])[is_seen])
         for right, left in ((0, 16), (17, 26), (31, 35), (36, 45), (41, 46), (48, 54), (60, 64)):
             assert (
                 ((points[:, left] - points[:, right]) * batch["axes"][half][:, 0]).sum(1) > 0
