@@ -18,7 +18,7 @@ from depthmark.utils.compiled import compiled
 _SIDE_POINTS = np.c_[EYE_POINTS, BROW_POINTS]
 # The landmarker sees both sides and evens them out, which its own sigma does not know of. So its
 # deviation counts so many times as large, on the lids and on the brow.
-_LANDMARKER_DOUBT = np.repeat([3.0, 2.0], [EYE_POINTS.shape[1], BROW_POINTS.shape[1]])
+_LANDMARKER_DOUBT = np.repeat([6.0, 4.0], [EYE_POINTS.shape[1], BROW_POINTS.shape[1]])
 _MAX_DEVIATIONS = np.float32(4)
 _MAX_GAZE_SINE = 0.98
 

@@ -56,6 +56,7 @@ class ColorRoute(Route[CameraImage]):
 
     modality = "color"
     start_limits, keep_limits = (0.99, 4.0), (0.5, 7.0)
+    clear_sigma_mm = 2.2
     min_logit_for_eyes = 0.0  # What is no face is not worth a closer look.
 
     def __init__(

@@ -26,6 +26,7 @@ _NEAREST_MM = 60.0
 # A crop that is off by less than this is as good as a centred one.
 CONVERGED_MM, _CONVERGED_LOG_SIZE, _CONVERGED_COS_ROLL = 12.0, 0.08, math.cos(math.radians(10))
 _HOPELESS_SCORE = 0.02
+_MIN_CLEAR_POINTS = 13
 _AUGMENTATIONS = ((0.0, True), (0.1, False), (0.1, True), (-0.1, False), (-0.1, True))
 
 
@@ -33,12 +34,14 @@ class Route[Sensed](ABC):
     """Measures faces with one kind of sensor. A subclass cuts the crop and runs its network.
 
     Re-centring finds the most face-like view of anything, so the presence score alone would accept
-    many objects. A face must therefore also have a small median sigma.
+    many objects. A face must therefore also have a small median sigma, or else a part that is
+    very clear, as the eyes above a mask are.
     """
 
     modality: ClassVar[Modality]
     start_limits: ClassVar[tuple[float, float]]  # The least score, and the most sigma in mm.
     keep_limits: ClassVar[tuple[float, float]]
+    clear_sigma_mm: ClassVar[float] = 0.0  # A point with a smaller sigma is very clear.
     # These two become the fields of `Measurement` that have their names.
     bias_sigma_mm: ClassVar[np.ndarray] = NO_BIAS_MM
     lids_measured: ClassVar[tuple[bool, bool]] = (True, True)
@@ -99,12 +102,17 @@ class Route[Sensed](ABC):
             *view,
         )
         score, median_sigma_mm, points_mm, sigma_mm, visible, pose, centre_mm = fields[:7]
+        can_keep_track = score >= self.keep_limits[0] and median_sigma_mm <= self.keep_limits[1]
+        can_start_track = (can_keep_track and score >= self.start_limits[0]) and (
+            median_sigma_mm <= self.start_limits[1]
+            or np.count_nonzero(sigma_mm < self.clear_sigma_mm * fields[9]) >= _MIN_CLEAR_POINTS
+        )
         return Measurement(
             self.modality,
             score,
             median_sigma_mm,
-            score >= self.start_limits[0] and median_sigma_mm <= self.start_limits[1],
-            score >= self.keep_limits[0] and median_sigma_mm <= self.keep_limits[1],
+            bool(can_start_track),
+            can_keep_track,
             points_mm,
             sigma_mm,
             visible,

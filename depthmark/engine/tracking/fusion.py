@@ -27,7 +27,7 @@ _INFRARED_SIGMA_MM, _COLOR_SIGMA_MM = 0.6, 1.2
 _SHIFT_SIGMA_MM = 1.0
 # Depth's unseen movement counts for more in the gain than in the sigma. A full blink or brow raise
 # is far out in its tail, and must still pass whole.
-_UNSEEN_GAIN = 2.0
+_UNSEEN_GAIN = 3.0
 _LIP_SHIFT_WEIGHT = 0.3  # The twenty points of the lips are too close together to count fully.
 _MAX_DISAGREEMENT_MM = 15.0
 
