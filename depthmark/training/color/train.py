@@ -60,7 +60,7 @@ Shards = dict[str, list[np.ndarray]]  # The keys are the splits.
 
 def _gallery(run: Run, backgrounds: list[Path], split: str) -> Gallery:
     sets = {
-        "photos": ("varied",) * 3 + ("profiles",),
+        "photos": ("varied",) + ("profiles",) * 3,
         "renders": ("renders", "dolls"),
         "decoys": ("decoys",),
     }
