@@ -36,7 +36,7 @@ class Pose:
     assumed: bool = False
 
     @classmethod
-    def from_matrix(cls, matrix: np.ndarray, assumed: bool = False) -> "Pose":
+    def from_matrix(cls, matrix: np.ndarray, assumed: bool = False) -> Pose:
         """Return the pose for a (4, 4) transform from the head's frame to the camera's."""
         return cls(matrix, matrix[:3, 3].copy(), *angles_from_rotation(matrix), assumed)
 

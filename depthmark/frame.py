@@ -175,7 +175,7 @@ def _numbers(name: str, value: Any, shape: tuple[int, ...] | None) -> np.ndarray
         return value.copy()
     try:
         numbers = np.array(value, float, order="C")
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise DepthmarkError(f"{name} must be made of numbers") from None
     if shape not in (None, numbers.shape):
         raise DepthmarkError(f"{name} must have the shape {shape}, not {numbers.shape}")
@@ -220,7 +220,7 @@ def _check_pinhole(name: str, floats: bytes, image_shape: tuple[int, ...]) -> No
 def _whole_number(name: str, value: Any) -> int:
     try:
         number = int(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise DepthmarkError(f"{name} must be a whole number") from None
     if abs(number) >= 2**62:
         raise DepthmarkError(f"{name} is out of range: {number}")

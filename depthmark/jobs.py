@@ -245,7 +245,7 @@ def _outcomes(
     with (
         _cluster(cluster)
         if cluster
-        else _processes(min(len(jobs), workers or os.cpu_count() or 1)) as pool
+        else _processes(min(len(jobs), workers or os.process_cpu_count() or 1)) as pool
     ):
         futures = {pool.submit(_attempt, batch, job): job for job in jobs}
         for future in as_completed(futures):

@@ -13,7 +13,7 @@ from depthmark.frame import DEFAULT_PERIOD_NS, Frame
 from depthmark.utils.text import printable
 
 type Fields = dict[str, Any]  # The arguments of one `Frame`.
-type Reader = Callable[[Path], Generator[Fields, None, None]]
+type Reader = Callable[[Path], Generator[Fields]]
 type MakeFrame = Callable[[Fields], Frame]
 
 POLL_S = 0.1
@@ -32,12 +32,12 @@ class Source(ABC):
         self.name = name
         self.live = live
         self.is_opening = False
-        self._running: WeakSet[Generator[Frame | None, None, None]] = WeakSet()
+        self._running: WeakSet[Generator[Frame | None]] = WeakSet()
 
     @abstractmethod
-    def _frames(self) -> Generator[Frame | None, None, None]: ...
+    def _frames(self) -> Generator[Frame | None]: ...
 
-    def poll(self) -> Generator[Frame | None, None, None]:
+    def poll(self) -> Generator[Frame | None]:
         """Yield the frames, and None after each `POLL_S` of waiting for one."""
         frames = self._frames()
         self._running.add(frames)
@@ -114,7 +114,7 @@ class FileSource(Source):
             if next(frames, None) is None:
                 raise DepthmarkError(f"{path}: it holds no frames")
 
-    def _frames(self) -> Generator[Frame, None, None]:
+    def _frames(self) -> Generator[Frame]:
         clocks: dict[str, FileClock] = {}
         count = 0
         with error_context(self._path), closing(self._read(self._path)) as records:

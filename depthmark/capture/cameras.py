@@ -25,7 +25,7 @@ class CameraRequest(NamedTuple):
 
     selector: str
     profile: str | None
-    make_frame: "MakeFrame"
+    make_frame: MakeFrame
     wait: bool = False
 
 
@@ -38,24 +38,24 @@ class CameraKind(NamedTuple):
         overrides: The settings that the user may give because the camera does not know them.
     """
 
-    open: Callable[[CameraRequest], "Source"]
+    open: Callable[[CameraRequest], Source]
     selector: str = ""
     overrides: tuple[str, ...] = ()
 
 
-def _open_realsense(request: CameraRequest) -> "Source":
+def _open_realsense(request: CameraRequest) -> Source:
     from depthmark.capture.realsense.camera import RealSenseCamera
 
     return RealSenseCamera(request.selector or None, request.profile, request.wait)
 
 
-def _open_webcam(request: CameraRequest) -> "Source":
+def _open_webcam(request: CameraRequest) -> Source:
     from depthmark.capture.webcam import Webcam
 
     return Webcam(request.selector or "0", request.profile, request.make_frame, request.wait)
 
 
-def _open_demo(request: CameraRequest) -> "Source":
+def _open_demo(request: CameraRequest) -> Source:
     from depthmark.capture.base import FileSource
     from depthmark.capture.playback import Playback
     from depthmark.capture.readers.npz import read_npz
@@ -104,8 +104,8 @@ def check_cameras(names: Sequence[str], overrides: dict[str, object]) -> None:
 
 
 def open_camera(
-    name: str, profile: str | None, make_frame: "MakeFrame", wait: bool = False
-) -> "Source":
+    name: str, profile: str | None, make_frame: MakeFrame, wait: bool = False
+) -> Source:
     """Open the camera of that name. The other arguments are those of `CameraRequest`.
 
     Raises:

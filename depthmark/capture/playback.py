@@ -28,7 +28,7 @@ class Playback(Source):
         super().__init__(file.name, live)
         self._file, self._loop, self._skip, self._paced = file, loop, skip, paced
 
-    def _frames(self) -> Generator[Frame | None, None, None]:
+    def _frames(self) -> Generator[Frame | None]:
         due_s, last_ns = 0.0, None
         with self._file:
             for frame in self._laps():

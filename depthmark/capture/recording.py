@@ -75,7 +75,7 @@ def is_recording(folder: Path) -> bool:
     return (folder / MANIFEST).exists() or (folder / _SOURCE_FILE).exists()
 
 
-def read_recording(folder: Path) -> Generator[Fields, None, None]:
+def read_recording(folder: Path) -> Generator[Fields]:
     """Yield the frames of all its sources in order of time, or those of one source's folder.
 
     Raises:

@@ -39,13 +39,13 @@ type Intrinsics = str | Path | Sequence[float] | None
 type Claim = Callable[[Path], list[Path]]
 
 
-def _read_video(path: Path, as_depth: bool = False) -> Generator[Fields, None, None]:
+def _read_video(path: Path, as_depth: bool = False) -> Generator[Fields]:
     from depthmark.capture.readers.video import read_video  # Only a video needs FFmpeg loaded.
 
     return read_video(path, as_depth)
 
 
-def _refuse(path: Path) -> Generator[Fields, None, None]:
+def _refuse(path: Path) -> Generator[Fields]:
     raise DepthmarkError(f"{path.suffix} files cannot be read: export depth images or a video")
 
 
@@ -161,7 +161,7 @@ def sources_in(folder: Path) -> list[Path]:
     def visit(folder: Path, entries: list[Path]) -> list[Path]:
         try:
             parts = _claim(folder)[0]
-        except (DepthmarkError, OSError):  # Opening it will report this.
+        except DepthmarkError, OSError:  # Opening it will report this.
             parts = [folder, *(e for e in entries if e.suffix.lower() in (*IMAGE_SUFFIXES, ".npy"))]
         if parts and claimed.isdisjoint(entries):  # Or else it is the depth/ or rgb/ of its parent.
             found.append(folder)

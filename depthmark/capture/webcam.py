@@ -72,7 +72,7 @@ class Webcam(Source):
             device.set(cv2.CAP_PROP_FOURCC, _MJPG)
         return device
 
-    def _frames(self) -> Generator[Frame | None, None, None]:
+    def _frames(self) -> Generator[Frame | None]:
         indices, failures = count(), 0
         try:
             while True:

@@ -36,7 +36,7 @@ def train(
     renders: Annotated[int | None, Option(min=1, help="How many samples to render.")] = None,
     steps: Annotated[int | None, Option(min=1, help="How many steps to train for.")] = None,
     device: Annotated[Literal["cpu", "cuda"], Option(help="Where the networks learn.")] = "cpu",
-    threads: Annotated[int, Option(min=1)] = min(os.cpu_count() or 1, 8),
+    threads: Annotated[int, Option(min=1)] = min(os.process_cpu_count() or 1, 8),
     overwrite: o.Overwrite = False,
 ) -> None:
     """Train the depth networks on renders, the colour route on photos, or your own points."""

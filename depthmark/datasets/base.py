@@ -101,7 +101,7 @@ class Dataset(NamedTuple):
     published: tuple[Published, ...] = ()
     unpaired: tuple[Path, ...] = ()
 
-    def with_unpaired(self, inputs: Iterable[Path], labels: Iterable[Path] = ()) -> "Dataset":
+    def with_unpaired(self, inputs: Iterable[Path], labels: Iterable[Path] = ()) -> Dataset:
         """Return the set with a note of the files that belong to none of its samples.
 
         Args:

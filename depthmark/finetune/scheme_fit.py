@@ -26,7 +26,7 @@ class Seen(NamedTuple):
     rotations: np.ndarray
     labels: np.ndarray
 
-    def of_point(self, number: int) -> "Seen":
+    def of_point(self, number: int) -> Seen:
         """Return the examples in which one point is labelled, with only the axes of the labels."""
         known, axes = np.isfinite(self.labels[:, number, 0]), self.labels.shape[2]
         return Seen(

@@ -104,7 +104,7 @@ class _Loop:
         state: EngineState,
         settings: Settings,
         alone: bool,
-        tracker: "Tracker",
+        tracker: Tracker,
         receiver: FrameReceiver,
         publisher: Publisher,
         senders: list[SinkSender],

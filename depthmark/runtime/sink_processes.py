@@ -109,7 +109,7 @@ def _received(state: SinkState, before_waiting: Callable[[], None] = lambda: Non
                     published, sent, *parts = socket.recv_multipart()
                     frame = wire.decode_frame_message(parts).frame if parts else None
                     message = *wire.decode_result(published), frame, *_MONOTONIC_S.unpack(sent)
-                except (ValueError, struct.error):
+                except ValueError, struct.error:
                     continue  # Some other program sent this message.
                 state.frames += bool(frame)
                 yield message

@@ -133,11 +133,11 @@ def _tracked(
 
 def _in_turn(
     files: list[str], settings: Settings, failures: dict[str, str]
-) -> Generator[tuple[str, Frame], None, None]:
+) -> Generator[tuple[str, Frame]]:
     """Yield a frame of each file in turn, so that they share batches. Few are open at a time."""
     from depthmark.capture.sources import open_source
 
-    def read(file: str) -> Generator[tuple[str, Frame], None, None]:
+    def read(file: str) -> Generator[tuple[str, Frame]]:
         try:
             # Decoding takes longer than tracking. A camera's next frame might never come.
             with (
@@ -176,7 +176,7 @@ def inputs_in(folder: Path) -> list[Path]:
     return [path for path in sources_in(folder) if not os.path.exists(f"{path}{ABOUT_SUFFIX}")]  # noqa: PTH110
 
 
-def track_jobs(files: list[str]) -> list["Job"]:
+def track_jobs(files: list[str]) -> list[Job]:
     """Return a batch's job for the demo if it is named, and for each input in or below the rest.
 
     Raises:
@@ -193,7 +193,7 @@ def track_jobs(files: list[str]) -> list["Job"]:
     return [Job(DEMO_CLIP, "demo"), *jobs]
 
 
-def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> "JobSpec":
+def track_batch(settings: Settings, out: Path, suffix: str, overwrite: bool) -> JobSpec:
     """Return the job that tracks one input into a file with `suffix` below the folder `out`."""
     from depthmark.capture.sources import parts_of
     from depthmark.jobs import RECORDS, JobSpec
@@ -239,7 +239,7 @@ def _track_job(
         raise DepthmarkError(failures[0])
 
 
-def make_tracker(settings: Settings, **run: Any) -> "Tracker":
+def make_tracker(settings: Settings, **run: Any) -> Tracker:
     """Return a tracker with these settings. `run` holds further arguments of `Tracker`."""
     from depthmark.engine.tracker import Tracker  # Only the engine's process loads the networks.
 

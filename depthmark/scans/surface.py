@@ -21,7 +21,7 @@ class Surface(NamedTuple):
     vertices: np.ndarray  # (N, 3)
     triangles: np.ndarray  # (T, 3). A point cloud has none.
 
-    def only(self, is_kept: np.ndarray) -> "Surface":
+    def only(self, is_kept: np.ndarray) -> Surface:
         """Return the kept vertices, and the triangles whose corners are all kept."""
         numbers = np.cumsum(is_kept, dtype=np.int32) - 1
         triangles = self.triangles[is_kept[self.triangles].all(axis=1)]

@@ -66,7 +66,7 @@ class Rows(NamedTuple):
     sigma_mm: np.ndarray
     visible: np.ndarray
 
-    def at(self, index: np.ndarray) -> "Rows":
+    def at(self, index: np.ndarray) -> Rows:
         """Return the rows that an index or a mask selects."""
         return Rows(*(column[index] for column in self))
 
@@ -106,7 +106,7 @@ def read_results(path: Path) -> StoredResults:
                 read = _csv_rows if path.suffix.lower() == ".csv" else _jsonl_rows
                 with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
                     rows = _stack(list(read(file, damaged_lines)))
-        except (NoHeaderError, NotResultsError):
+        except NoHeaderError, NotResultsError:
             pass
         else:
             if not len(rows.time_s):

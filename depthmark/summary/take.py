@@ -103,7 +103,7 @@ class _Person:
     position_mm: np.ndarray
     eye_span_mm: float
 
-    def could_be(self, other: "_Person") -> bool:
+    def could_be(self, other: _Person) -> bool:
         """Return whether two tracks never share a frame, and agree in place and in size."""
         is_near = np.linalg.norm(self.position_mm - other.position_mm) < _SAME_PLACE_MM
         differs = abs(other.eye_span_mm - self.eye_span_mm) > _SAME_SIZE_FRACTION * self.eye_span_mm

@@ -109,7 +109,7 @@ class _Locator(caching._CacheLocator):
         self._folder = module_folder(function.__module__, Path(path))
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any], path: str) -> "_Locator":
+    def from_function(cls, function: Callable[..., Any], path: str) -> _Locator:
         return cls(function, path)
 
     def get_cache_path(self) -> str:

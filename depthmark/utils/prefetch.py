@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 
-def prefetch[T](items: Iterator[T]) -> Generator[T, None, None]:
+def prefetch[T](items: Iterator[T]) -> Generator[T]:
     """Yield the same items and errors, made one ahead on another thread. No item may be None."""
     with ThreadPoolExecutor(1) as maker:
         job = maker.submit(next, items, None)

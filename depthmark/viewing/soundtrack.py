@@ -105,7 +105,7 @@ class Soundtrack:
                 self._resampler = self._new_resampler(frame)
             assert self._resampler is not None
             self._resampler.push(frame)
-        except (av.FFmpegError, ValueError):  # Its format has changed part-way.
+        except av.FFmpegError, ValueError:  # Its format has changed part-way.
             self._note_damage()
             return
         with suppress(av.BlockingIOError, av.EOFError):

@@ -46,7 +46,7 @@ class _BenchCamera(Source):
         self._clip = bench_frames(clip) if rate_hz else list(open_source(clip))
         self._rate_hz = rate_hz
 
-    def _frames(self) -> Generator[Frame, None, None]:
+    def _frames(self) -> Generator[Frame]:
         start_s = time.monotonic()
         for index, frame in zip(count(), cycle(self._clip)):
             timestamp_ns = index * DEFAULT_PERIOD_NS

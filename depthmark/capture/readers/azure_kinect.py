@@ -28,7 +28,7 @@ def is_azure_kinect(demuxer: Demuxer) -> bool:
     return "depth" in _tracks(demuxer)
 
 
-def read_azure_kinect(demuxer: Demuxer) -> Generator[Fields, None, None]:
+def read_azure_kinect(demuxer: Demuxer) -> Generator[Fields]:
     """Yield each depth image with the infrared and colour images that are nearest in time.
 
     Raises:

@@ -29,7 +29,7 @@ def intrinsics_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*.json") if "intrinsic" in path.name.lower())
 
 
-def read_depth_folder(folder: Path) -> Generator[Fields, None, None]:
+def read_depth_folder(folder: Path) -> Generator[Fields]:
     """Yield a frame for each depth image that `find_layout` finds in the folder.
 
     Raises:

@@ -46,13 +46,13 @@ def read_header(path: Path) -> ImageHeader | None:
     return ImageHeader(dtype.itemsize > 1, len(shape) == 3 and shape[0] > 1)
 
 
-def read_depth_file(path: Path) -> Generator[Fields, None, None]:
+def read_depth_file(path: Path) -> Generator[Fields]:
     """Yield the frames of one depth image, or of a TIFF or .npy that holds a stack of them."""
     for depth in _pages(path):
         yield {"depth": depth}
 
 
-def read_npy(path: Path) -> Generator[Fields, None, None]:
+def read_npy(path: Path) -> Generator[Fields]:
     """Yield the frames of an .npy file: colour if it is 8-bit RGB, and otherwise depth."""
     if _is_color(*npy_header(path)):
         yield from ({"color": color} for color in npy_frames(path, "color"))

@@ -30,7 +30,7 @@ _DAMAGE = (
 )  # fmt: skip
 
 
-def read_npz(path: Path) -> Generator[Fields, None, None]:
+def read_npz(path: Path) -> Generator[Fields]:
     """Yield the frames of an .npz file whose arrays have the names of a `Frame`'s fields.
 
     Raises:
@@ -65,7 +65,7 @@ def _reporting_damage(suffix: str) -> Iterator[None]:
         raise DepthmarkError(f"it is cut off, damaged or not an {suffix} file ({cause})") from error
 
 
-def _read(path: Path) -> Generator[Fields, None, None]:
+def _read(path: Path) -> Generator[Fields]:
     with ZipFile(path) as archive, ExitStack() as members:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
         first = next((name for name in IMAGE_FIELDS if name in names), None)

@@ -33,7 +33,7 @@ def _is_depth_stack(image: Path) -> bool:
     return False
 
 
-def read_photos(path: Path) -> Generator[Fields, None, None]:
+def read_photos(path: Path) -> Generator[Fields]:
     """Yield a photo, or each photo of a folder in natural order.
 
     Raises:

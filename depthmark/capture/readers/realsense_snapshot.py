@@ -37,7 +37,7 @@ def snapshots_among(entries: list[Path]) -> list[Path]:
     return [entry for entry in entries if snapshot_of(entry)]
 
 
-def read_snapshots(path: Path) -> Generator[Fields, None, None]:
+def read_snapshots(path: Path) -> Generator[Fields]:
     """Yield the snapshot that a file is part of, or each snapshot of a folder.
 
     Raises:

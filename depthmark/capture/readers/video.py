@@ -23,7 +23,7 @@ _DEPTH_PIXELS = ("gray16le", "gray16be")
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 
 
-def read_video(path: Path, as_depth: bool = False) -> Generator[Fields, None, None]:
+def read_video(path: Path, as_depth: bool = False) -> Generator[Fields]:
     """Yield every intact frame of a video, or of an Azure Kinect recording.
 
     Args:
@@ -90,7 +90,7 @@ class _Decoder:
         self._last_dts = 0
         self._avi_ticks: deque[int] = deque()
 
-    def frames(self) -> Generator[tuple[av.VideoFrame, int, int], None, None]:
+    def frames(self) -> Generator[tuple[av.VideoFrame, int, int]]:
         """Yield each intact frame with its number in the file and its time in nanoseconds."""
         codec = self._stream.codec_context
         codec.options, codec.thread_type = dict(DECODER_OPTIONS), "AUTO"

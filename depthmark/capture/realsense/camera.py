@@ -98,7 +98,7 @@ class RealSenseCamera(Source):
         is_usb2 = device_info(device, "usb_type_descriptor").startswith("2")
         return choices(usable_streams(device), is_usb2, self._profile)
 
-    def _frames(self) -> Generator[Frame | None, None, None]:
+    def _frames(self) -> Generator[Frame | None]:
         index, last_ns, choice, failures, reported = -1, 0, 0, 0, ""
         for attempt in count():
             self.is_opening = True
@@ -128,7 +128,7 @@ class RealSenseCamera(Source):
                 time.sleep(POLL_S)
             failures += 1
 
-    def _open(self, first_choice: int) -> "_Session":
+    def _open(self, first_choice: int) -> _Session:
         self.is_opening = False
         device = self._find()
         options = self._choices(device)
@@ -197,7 +197,7 @@ class _Session:
             self._images[stream.field].append(image)
             self._arrived.notify()
 
-    def frames(self) -> Generator[tuple[int, Fields | None], None, None]:
+    def frames(self) -> Generator[tuple[int, Fields | None]]:
         """Yield each frame's step in number and its fields, until the camera falls silent."""
         colour_due_s = time.monotonic() + _STALL_S
         silence_left_s, last_number, lacked_colour = _FIRST_FRAME_S, None, False

@@ -21,7 +21,7 @@ _LOGGED_DAMAGE = b"Failed to read next frame from file:"
 _MAX_FRAME_BYTES = 2**27
 
 
-def read_realsense_file(path: Path) -> Generator[Fields, None, None]:
+def read_realsense_file(path: Path) -> Generator[Fields]:
     """Yield each depth frame once, with the colour and infrared images nearest to it in time.
 
     Raises:

@@ -35,7 +35,7 @@ def bag_in(folder: Path) -> list[Path]:
 
 def read_bag(
     path: Path, topics: Sequence[str] = (), has_intrinsics: bool = False
-) -> Generator[Fields, None, None]:
+) -> Generator[Fields]:
     """Yield the frames of a ROS bag, or of a bag that the RealSense SDK recorded.
 
     Args:

@@ -73,7 +73,12 @@ class BatchedNetwork:
         self.graphs, self._lock = graphs, threading.Lock()  # All calls share the buffers.
         stops = np.cumsum([math.prod(shape) for shape in shapes.values()]).tolist()
         self._fields = list(
-            zip(shapes, shapes.values(), map(slice, [0, *stops], stops), strict=True)
+            zip(
+                shapes,
+                shapes.values(),
+                map(slice, [0, *stops[:-1]], stops, strict=True),
+                strict=True,
+            )
         )
 
     def __call__(self, examples: Sequence[Inputs]) -> list[Outputs]:

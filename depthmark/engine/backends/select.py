@@ -152,7 +152,7 @@ def _open(name: str, compare: Compare, needs_gpu: bool) -> Backend:
     )
 
 
-def compiling(compiler: "Compiler", device: "torch.device", compare: Compare) -> Load:
+def compiling(compiler: Compiler, device: torch.device, compare: Compare) -> Load:
     """Return a loader that compiles through the cache, checking new graphs against float32."""
     from depthmark.engine.backends.cache import EngineCache
     from depthmark.engine.backends.pytorch import torch_network

@@ -25,7 +25,7 @@ class Detection(NamedTuple):
     y_px: float
     width_px: float
 
-    def overlaps(self, other: "Detection") -> bool:
+    def overlaps(self, other: Detection) -> bool:
         """Return whether both are of the same face."""
         narrow, wide = sorted((self.width_px, other.width_px))
         apart_px = math.hypot(self.x_px - other.x_px, self.y_px - other.y_px)

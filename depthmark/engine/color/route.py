@@ -73,7 +73,7 @@ class ColorRoute(Route[CameraImage]):
         self._local_shares = weights.astype(float)
         self.offsets_mm = forests.offsets_mm
 
-    def without(self, *stages: str) -> "ColorRoute":
+    def without(self, *stages: str) -> ColorRoute:
         """Return a route with the same networks that also leaves out "lbp" or "forests"."""
         route = copy.copy(self)
         route._without = {*self._without, *stages}

@@ -105,7 +105,7 @@ class Measurement(NamedTuple):
         """Whether the depth route had no part in its shape."""
         return self.modality in ("color_scaled", "color")
 
-    def moved(self, transform: np.ndarray, scale: float = 1.0) -> "Measurement":
+    def moved(self, transform: np.ndarray, scale: float = 1.0) -> Measurement:
         """Return the face scaled about the camera, which keeps its pixels, and then transformed.
 
         Args:

@@ -75,7 +75,7 @@ class VmcSender:
         face = self._face.pick(result)
         messages = [_message("OK", (int(bool(face)),)), _message("T", (), result.time_s)]
         messages += [*self._bones(face), *_shapes(face)] if face else ()
-        for bundle in batched(messages, _MESSAGES_IN_BUNDLE):
+        for bundle in batched(messages, _MESSAGES_IN_BUNDLE, strict=False):
             self._send(_BUNDLE_START + b"".join(bundle))
 
     def _bones(self, face: Face) -> Iterator[bytes]:

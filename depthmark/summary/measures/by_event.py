@@ -126,7 +126,7 @@ def summarize_take(take: Take, events: list[Event], file: str, about: dict) -> T
     )
 
 
-def _notes(take: Take, face: "_MeasuredFace", events: list[EventSummary]) -> list[str]:
+def _notes(take: Take, face: _MeasuredFace, events: list[EventSummary]) -> list[str]:
     notes = []
     if take.other_faces:
         measured = ", ".join(map(str, take.face_ids[:8])) or "none"

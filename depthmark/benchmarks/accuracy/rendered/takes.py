@@ -149,7 +149,7 @@ def ids(subject: SyntheticSubject) -> Figures:
         ]
         shots = subject.render_sequence(casts[:1] * 2 + casts + casts[-1:] * 10, width_mm=660)
         for mode in (*MODES, "color"):
-            seen = list(map(_ids_by_person, shots, subject.tracked(shots, mode)))
+            seen = list(map(_ids_by_person, shots, subject.tracked(shots, mode), strict=True))
             owners = {pair for each in seen for pair in each.items()}
             yield f"{mode} {name}_held", seen[1] == seen[-1] and len(owners) == len(seen[1]) == 2
 

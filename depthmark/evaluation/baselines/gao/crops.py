@@ -51,19 +51,19 @@ class FaceCrop(NamedTuple):
         misses_mm = (points - self.labels()) @ np.linalg.inv(self.to_crop[:2, :2]).T
         return np.linalg.norm(misses_mm, axis=1) / self.unit_mm
 
-    def moved(self, x_mm: float, y_mm: float, roll: float, log_size: float) -> "FaceCrop":
+    def moved(self, x_mm: float, y_mm: float, roll: float, log_size: float) -> FaceCrop:
         """Return the face shifted, rolled by an angle in radians and scaled within its crop."""
         cos, sin = np.exp(log_size) * np.array([np.cos(roll), np.sin(roll)])
         move = np.array([[cos, -sin, x_mm], [sin, cos, y_mm], [0, 0, 1]])
         return self._replace(to_crop=move @ self.to_crop)
 
-    def mirrored(self, twins: np.ndarray) -> "FaceCrop":
+    def mirrored(self, twins: np.ndarray) -> FaceCrop:
         """Return the face flipped left to right, with each label swapped for its twin."""
         return self._replace(
             pixels=cv2.flip(self.pixels, 1), labels_mm=self.labels_mm[twins] * (-1, 1)
         )
 
-    def aligned(self, affine: np.ndarray) -> "FaceCrop":
+    def aligned(self, affine: np.ndarray) -> FaceCrop:
         """Return the face with a 2x3 `affine` undone, which brings it onto the mean shape."""
         return self._replace(to_crop=np.linalg.inv(np.r_[affine, [[0, 0, 1]]]) @ self.to_crop)
 

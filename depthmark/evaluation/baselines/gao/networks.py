@@ -107,7 +107,9 @@ def train_start(
     network = AffineStart()
     network.mean_shape = torch.tensor(mean_shape, dtype=torch.float32)
     _train(network, partial(_batch, _coarse, _ROLLED_BOX_ERROR), faces, checkpoint, steps)
-    return lambda faces: list(map(FaceCrop.aligned, faces, _run(network, _coarse, faces)[0]))
+    return lambda faces: list(
+        map(FaceCrop.aligned, faces, _run(network, _coarse, faces)[0], strict=True)
+    )
 
 
 def train_global(
