@@ -21,23 +21,20 @@ from depthmark.engine.core.types import CameraImage
 from depthmark.engine.core.view import (
     CAMERA_DOWN,
     CropView,
-    dot,
     look_at,
-    look_at_rotation,
+    snap,
     unproject,
 )
 from depthmark.errors import DepthmarkError
 from depthmark.geometry import QUARTER_TURNS
 from depthmark.models.spec import IMAGE_CROP_PX, LBP_MODES, NUM_LANDMARKS
 from depthmark.models.weight_files import locate
-from depthmark.utils.compiled import compiled
 
 STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights", "eyes")
 _NO_CODES = np.zeros((LBP_MODES, IMAGE_CROP_PX // 2, IMAGE_CROP_PX // 2), np.float32)
 # Each detection costs a run of the landmarker, so the low threshold is only for a first face.
 _MIN_LOGITS = {True: -2.0, False: 0.0}
 _COARSE_PX = 30_000  # This is the largest level that a coarse search takes in.
-_STEP_MM, _STEP_LOG_SIZE, _STEP_ROLL = 3.0, 0.03, math.radians(2.5)
 
 
 class ColorRoute(Route[CameraImage]):
@@ -117,7 +114,7 @@ class ColorRoute(Route[CameraImage]):
     def _estimate(
         self, sensed: CameraImage, view: CropView, mirrored: bool
     ) -> Task[tuple[Outputs, CropView]]:
-        rotation, distance_mm = _snap(*view)
+        rotation, distance_mm = snap(*view)
         view = CropView(rotation, distance_mm, view.head_scale)
         crop = cut_crop(sensed, view)
         fine, middle, coarse = face_pyramid(cv2.flip(crop, 1) if mirrored else crop)
@@ -152,23 +149,3 @@ def load_color_route(
         without.add("eyes")
     forests = read_forests(folder / "forests.npz")
     return ColorRoute(lambda name: load(locate(folder, name)), forests, without)
-
-
-@compiled(error_model="numpy")
-def _snap(rotation: np.ndarray, distance_mm: float, head_scale: float) -> tuple[np.ndarray, float]:
-    """Return the rotation and distance of the nearest view on a lattice.
-
-    The least change of a crop flips bits of its codes, and moves the points by tenths of a
-    millimetre. On a lattice, a still face and every back end get the very same crop.
-    """
-    zoom = np.exp(np.rint(np.log(distance_mm / head_scale) / _STEP_LOG_SIZE) * _STEP_LOG_SIZE)
-    step, forward, down = _STEP_MM / zoom, np.zeros(3), np.zeros(3)
-    forward[2] = down[1] = 1
-    for i in range(2):
-        forward[i] = np.rint(rotation[2, i] / max(rotation[2, 2], 1e-3) / step) * step
-    level = look_at_rotation(forward, down)
-    roll = np.arctan2(dot(rotation[1], level[0]), dot(rotation[1], level[1]))
-    roll = np.rint(roll / _STEP_ROLL) * _STEP_ROLL
-    for i in range(3):
-        down[i] = level[1, i] * np.cos(roll) + level[0, i] * np.sin(roll)
-    return look_at_rotation(forward, down), zoom * head_scale

@@ -8,6 +8,7 @@ import numpy as np
 from depthmark.utils.compiled import compiled
 
 CAMERA_DOWN = np.array([0.0, 1.0, 0.0])
+_STEP_MM, _STEP_LOG_SIZE, _STEP_ROLL = 3.0, 0.03, np.radians(2.5)
 
 
 class CropView(NamedTuple):
@@ -134,3 +135,24 @@ def compose(transform: np.ndarray, pose: np.ndarray, scale: float) -> np.ndarray
         product[i, 3] = product[i, 3] * scale + transform[i, 3]
     product[3, 3] = 1
     return product
+
+
+@compiled(error_model="numpy")
+def snap(rotation: np.ndarray, distance_mm: float, head_scale: float) -> tuple[np.ndarray, float]:
+    """Return the rotation and distance of the nearest view on a lattice.
+
+    The least change of a crop can flip bits of its codes or shift a patch by a pixel, which moves
+    the points by tenths of a millimetre. On a lattice, a still face and every back end get the very
+    same crop.
+    """
+    zoom = np.exp(np.rint(np.log(distance_mm / head_scale) / _STEP_LOG_SIZE) * _STEP_LOG_SIZE)
+    step, forward, down = _STEP_MM / zoom, np.zeros(3), np.zeros(3)
+    forward[2] = down[1] = 1
+    for i in range(2):
+        forward[i] = np.rint(rotation[2, i] / max(rotation[2, 2], 1e-3) / step) * step
+    level = look_at_rotation(forward, down)
+    roll = np.arctan2(dot(rotation[1], level[0]), dot(rotation[1], level[1]))
+    roll = np.rint(roll / _STEP_ROLL) * _STEP_ROLL
+    for i in range(3):
+        down[i] = level[1, i] * np.cos(roll) + level[0, i] * np.sin(roll)
+    return look_at_rotation(forward, down), zoom * head_scale

@@ -7,7 +7,7 @@ import numpy as np
 from depthmark.engine.core.batching import Network, Outputs, Task, infer
 from depthmark.engine.core.route import Route
 from depthmark.engine.core.types import DepthImage
-from depthmark.engine.core.view import CropView
+from depthmark.engine.core.view import CropView, snap
 from depthmark.engine.depth.crop import fill_crop
 from depthmark.engine.depth.detector import Detection, detect_faces
 from depthmark.engine.depth.uncertainty import BIAS_SIGMA_MM
@@ -15,6 +15,7 @@ from depthmark.models.spec import CROP_PITCH_MM, CROP_PX
 from depthmark.utils.compiled import compiled
 
 _COVERED_BY_MM = 12.0
+_DISTANCE_STEP_MM, _SCALE_STEP = 2.0, 0.01  # These complete the lattice that `snap` explains.
 
 
 class DepthRoute(Route[DepthImage]):
@@ -40,6 +41,11 @@ class DepthRoute(Route[DepthImage]):
     def _estimate(
         self, sensed: DepthImage, view: CropView, mirrored: bool
     ) -> Task[tuple[Outputs, CropView]]:
+        view = CropView(
+            snap(*view)[0],
+            round(view.distance_mm / _DISTANCE_STEP_MM) * _DISTANCE_STEP_MM,
+            round(view.head_scale / _SCALE_STEP) * _SCALE_STEP,
+        )
         crop = np.empty((1, 2, CROP_PX, CROP_PX), np.float32)
         fill_crop(crop[0], *sensed, view)
         crop = crop[..., ::-1].copy() if mirrored else crop
