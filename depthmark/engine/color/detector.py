@@ -13,8 +13,9 @@ from depthmark.models.spec import DETECTOR_STRIDE_PX
 from depthmark.utils.compiled import compiled
 
 _MAX_CELLS = 512
-_SAME_FACE_WIDTHS = 0.55
-_SAME_FACE_RATIO = 2.0
+# Two detections are of one face within so many widths, and within this ratio of widths. A wrong
+# detection can hide a right one beside it, so an exhaustive search keeps more of them apart.
+_SAME_FACE, _SAME_FACE_IF_EXHAUSTIVE = (0.55, 2.0), (0.25, 1.35)
 
 
 class Detection(NamedTuple):
@@ -25,11 +26,11 @@ class Detection(NamedTuple):
     y_px: float
     width_px: float
 
-    def overlaps(self, other: Detection) -> bool:
+    def overlaps(self, other: Detection, widths: float, ratio: float) -> bool:
         """Return whether both are of the same face."""
         narrow, wide = sorted((self.width_px, other.width_px))
         apart_px = math.hypot(self.x_px - other.x_px, self.y_px - other.y_px)
-        return apart_px < _SAME_FACE_WIDTHS * narrow and wide < _SAME_FACE_RATIO * narrow
+        return apart_px < widths * narrow and wide < ratio * narrow
 
 
 def detect_faces(
@@ -38,6 +39,7 @@ def detect_faces(
     min_logit: float,
     quarter_turns: int = 0,
     most_px: float = math.inf,
+    exhaustive: bool = False,
 ) -> Iterator[Detection]:
     """Yield the faces that so many quarter turns of the image make upright, the likeliest first.
 
@@ -54,8 +56,9 @@ def detect_faces(
             x_px, y_px = (x_px + 0.5) * factor - 0.5, (y_px + 0.5) * factor - 0.5
             found.append((logit, x_px, y_px, width_px * factor))
     kept: list[Detection] = []
+    same_face = _SAME_FACE_IF_EXHAUSTIVE if exhaustive else _SAME_FACE
     for detection in map(Detection._make, sorted(found, reverse=True)[:_MAX_CELLS]):
-        if not any(map(detection.overlaps, kept)):
+        if not any(detection.overlaps(other, *same_face) for other in kept):
             kept.append(detection)
             yield detection
 

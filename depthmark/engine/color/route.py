@@ -33,7 +33,7 @@ from depthmark.models.weight_files import locate
 STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights", "eyes")
 _NO_CODES = np.zeros((LBP_MODES, IMAGE_CROP_PX // 2, IMAGE_CROP_PX // 2), np.float32)
 # Each detection costs a run of the landmarker, so the low threshold is only for a first face.
-_MIN_LOGITS = {True: -2.0, False: 0.0}
+_MIN_LOGITS, _EXHAUSTIVE_MIN_LOGIT = {True: -2.0, False: 0.0}, -3.5
 _COARSE_PX = 30_000  # This is the largest level that a coarse search takes in.
 
 
@@ -82,13 +82,15 @@ class ColorRoute(Route[CameraImage]):
         low_threshold: bool,
         quarter_turns: int = 0,
         coarse_only: bool = False,
+        exhaustive: bool = False,
     ) -> Iterator[tuple[np.ndarray, float]]:
         """Yield each face's centre, were it of average size, and its logit, the likeliest first."""
         K, distortion, _ = image.camera
         (fx, _, cx), (_, fy, cy), _ = K.tolist()
         most_px = _COARSE_PX if coarse_only else math.inf
+        min_logit = _EXHAUSTIVE_MIN_LOGIT if exhaustive else _MIN_LOGITS[low_threshold]
         for detection in detect_faces(
-            self._detector, image.pixels, _MIN_LOGITS[low_threshold], quarter_turns, most_px
+            self._detector, image.pixels, min_logit, quarter_turns, most_px, exhaustive
         ):
             logit, x_px, y_px, width_px = detection
             x, y, z_mm = (x_px - cx) / fx, (y_px - cy) / fy, fx * FACE_MM / width_px

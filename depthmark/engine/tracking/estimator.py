@@ -24,9 +24,11 @@ from depthmark.engine.tracking.image_views import (
 from depthmark.engine.tracking.occupancy import is_metric, is_unoccupied
 from depthmark.engine.tracking.quality import is_convincing
 from depthmark.engine.tracking.rejections import RejectionCache
+from depthmark.engine.tracking.scheduler import SearchKind
 from depthmark.geometry import QUARTER_TURNS
 
-_SPARE_DETECTIONS = 2  # A search ends once more than this many detections have come to nothing.
+# A search ends once more than this many detections have come to nothing.
+_SPARE_DETECTIONS = {"depth": 2, "image": 2, "coarse": 0, "exhaustive": 16}
 _DEPTH_ROUTE_RANGE_MM = 1900.0
 _CLEAR_SIGMA_MM = 3.0  # A known face this clear in depth is kept whatever the image shows.
 
@@ -103,7 +105,7 @@ class FaceEstimator:
         """Return the new faces that the depth detector leads to."""
         if (depth := sensors.depth) is None:
             return []
-        faces, spare = list(search.known), _SPARE_DETECTIONS
+        faces, spare = list(search.known), _SPARE_DETECTIONS["depth"]
         down = QUARTER_TURNS[search.quarter_turns] @ CAMERA_DOWN
         for centre_mm, head_scale, logit in self.depth.detect(depth, search.quarter_turns):
             if not is_unoccupied(faces, centre_mm, True):
@@ -124,15 +126,17 @@ class FaceEstimator:
         return faces[len(search.known) :]
 
     def detect_in_images(
-        self, sensors: SensorData, search: Search, coarse_only: bool
+        self, sensors: SensorData, search: Search, kind: SearchKind
     ) -> Task[list[Measurement]]:
-        """Return the new faces that the image detector leads to, or only the larger ones."""
+        """Return the new faces that the image detector leads to, in a search of that kind."""
         if not sensors.images:
             return []
         image, faces = lit_image(sensors), list(search.known)
-        spare, to_depth = 0 if coarse_only else _SPARE_DETECTIONS, image.camera.to_depth[:3]
+        coarse_only, exhaustive = kind == "coarse", kind == "exhaustive"
+        spare, to_depth = _SPARE_DETECTIONS[kind], image.camera.to_depth[:3]
         low_threshold, quarter_turns = not (faces or coarse_only), search.quarter_turns
-        for centre_mm, logit in self.color.detect(image, low_threshold, quarter_turns, coarse_only):
+        detections = self.color.detect(image, low_threshold, quarter_turns, coarse_only, exhaustive)
+        for centre_mm, logit in detections:
             if not is_unoccupied(faces, to_depth @ (*centre_mm, 1), False):
                 continue
             look = self._first_measurement(image, centre_mm, quarter_turns)
@@ -151,7 +155,7 @@ class FaceEstimator:
                 spare += 1  # A crowd has more near misses.
             else:
                 spare -= 1
-            if spare < 0 or len(faces) >= search.max_faces:
+            if spare < 0 or len(faces) >= (1 if exhaustive else search.max_faces):
                 break
         return faces[len(search.known) :]
 

@@ -8,8 +8,9 @@ from depthmark.engine.core.camera_model import IDENTITY
 from depthmark.engine.core.types import Measurement, SensorData
 from depthmark.engine.tracking.change_detector import ChangeDetector
 
-# A "coarse" search of an image finds only its larger faces, for a quarter of the work.
-type SearchKind = Literal["depth", "image", "coarse"]
+# A "coarse" search of an image finds only its larger faces, for a quarter of the work. An
+# "exhaustive" one tries many doubtful detections, until it has one face.
+type SearchKind = Literal["depth", "image", "coarse", "exhaustive"]
 # The detectors know only upright faces, so each search has its number of quarter turns.
 type DueSearch = tuple[SearchKind, int]
 
@@ -67,6 +68,8 @@ class DetectionScheduler:
         if frame == 0:  # A still has no other frames.
             for kind in ("depth", "image"):
                 yield from ((kind, quarter_turns) for quarter_turns in (1, 3, 2) if not tracks)
+            if not tracks:
+                yield "exhaustive", 0
         elif frame % _TURNED_EVERY_FRAMES == _TURNED_EVERY_FRAMES - 1:
             quarter_turns = frame // _TURNED_EVERY_FRAMES % 3 + 1
             yield "depth", quarter_turns

@@ -103,9 +103,7 @@ class TrackManager:
             if kind == "depth":
                 found = yield from self._estimator.detect_in_depth(sensors, search)
             else:
-                found = yield from self._estimator.detect_in_images(
-                    sensors, search, kind == "coarse"
-                )
+                found = yield from self._estimator.detect_in_images(sensors, search, kind)
             for face in found:
                 self.add(face)
         if self._active:
