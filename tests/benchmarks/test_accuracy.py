@@ -1,14 +1,17 @@
+"""Each limit on a published figure lies within about a tenth of it."""
+
 import json
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import assert_one_line_error, run, run_side_by_side, shared_data
+from helpers import ROOT, assert_one_line_error, run, run_side_by_side, shared_data
 
 from depthmark import Frame, Pose, Tracker
 from depthmark.benchmarks.accuracy.real.clips import score_orbit
 from depthmark.benchmarks.accuracy.rendered import stills, takes
 from depthmark.benchmarks.accuracy.rendered.subjects import SyntheticSubject
+from depthmark.benchmarks.accuracy.run import evaluate
 from depthmark.geometry import rigid_transform, rotation_from_angles, square_pinhole
 from depthmark.synthetic.head_model import load_head_model
 from depthmark.synthetic.person import PersonRenderer
@@ -25,7 +28,6 @@ def measured():
         "response": [shared_data("ict-facekit")],
         "clips": [shared_data("clips")],
         "kinect": [shared_data("kinect-faces")],
-        "300w": [shared_data("300w")],
         "scenes": [shared_data("300w"), "--backgrounds", shared_data("photos-without-faces")],
         "videos": [shared_data("videos")],
         "scans": [shared_data("scans")],
@@ -58,27 +60,28 @@ def test_slide_surface_and_pose_of_a_tracker_with_known_errors():
 def test_real_clips(measured):
     scores = figures(measured["clips"])
     assert scores["found"] == 90
-    assert scores["slide_mm"] <= min(1.35, scores["global_stage"]["slide_mm"])
-    assert scores["surface_mm"] <= 1.5
+    assert scores["slide_mm"] <= min(1.3, scores["global_stage"]["slide_mm"])
+    assert scores["surface_mm"] <= 1.2
     faces = scores["faces_in_each_frame"]
-    assert faces["d435-no-face.npz"] == {"0": 6}
+    assert (faces["d435-no-face.npz"], faces["d400-aeroplane.npz"]) == ({"0": 6}, {"0": 4})
     assert (faces["kinect1-face.npz"], faces["still-glasses.npz"]) == ({"1": 3}, {"1": 8})
 
     fused = scores["fused"]
     for mode in (scores, fused):
-        assert mode["pose_deg"] <= 1.5
-        assert mode["jitter_mm"] <= 0.5
-        assert mode["smoothed"]["slide_mm"] <= mode["slide_mm"] + 0.3
+        assert mode["pose_deg"] <= 1.0
+        assert mode["jitter_mm"] <= 0.22
+        assert mode["smoothed"]["slide_mm"] <= mode["slide_mm"] + 0.1
         for turn in mode["turned_camera"].values():
             assert turn["first_frame"] < 10
-            assert turn["worst_gap_mm"] <= 2
+            assert turn["worst_gap_mm"] <= 1.85
     assert fused["found"] == 90
-    assert fused["slide_mm"] <= 1.4
+    assert fused["slide_mm"] <= 1.35
     assert fused["moved_color_camera"]["fused"] >= 85
-    assert fused["moved_color_camera"]["worst_mm"] <= 1
+    assert fused["moved_color_camera"]["worst_mm"] <= 0.85
     assert fused["lights_off"]["ids"] == 1
-    assert fused["lights_off"]["worst_mm"] <= 1.5
+    assert fused["lights_off"]["worst_mm"] <= 1.25
     assert fused["faces_in_each_frame"]["d435-no-face.npz"] == {"0": 6}
+    assert fused["faces_in_each_frame"]["d400-aeroplane.npz"] == {"0": 4}
     assert min(person["frames"] for person in fused["far_people"].values()) >= 4
     distances_mm = sorted(person["distance_mm"] for person in fused["far_people"].values())
     assert distances_mm == pytest.approx([2190, 2415], abs=25), "though a hand passes one"
@@ -89,19 +92,45 @@ def test_real_kinect_stills(measured):
     assert scores["found"] >= 0.99
     assert scores["error_mm"] <= min(3.2, scores["global_stage"]["error_mm"])
     assert scores["fused"]["found"] >= 0.99
-    assert scores["fused"]["error_mm"] <= 2.3
+    assert scores["fused"]["error_mm"] <= 2.05
 
 
-def test_300w(measured):
-    scores = figures(measured["300w"])
-    for subset, most_nme in (("common", 2.7), ("challenging", 4.8)):
+@pytest.mark.parametrize(
+    ("weights", "max_nmes"), [(None, (3.2, 5.3)), (ROOT / "research-weights", (2.6, 4.5))]
+)
+def test_300w(weights, max_nmes):
+    scores = evaluate("300w", shared_data("300w"), weights=weights)
+    for subset, max_nme in zip(("common", "challenging"), max_nmes, strict=True):
         assert scores[subset]["found"] >= 0.98
-        assert scores[subset]["nme"] <= most_nme
+        assert scores[subset]["nme"] <= max_nme
+
+
+def test_lids_on_real_photos():
+    scores = evaluate("lids", shared_data("300w"))
+    assert scores["slope"] >= 0.74
+    assert scores["shut_excess_mm"] <= 1.5
+
+
+def test_movement_on_real_faces():
+    """It takes the first few of the published stills, for time."""
+    scores = evaluate("movement", shared_data("kinect-faces"), limit=8)
+    for feature, min_share in (("brow", 0.7), ("corner", 0.87)):
+        assert scores[feature]["tracked"] == 8
+        assert scores[feature]["share"] >= min_share
+        assert max(scores[feature][name] for name in ("drift_mm", "after_image_mm")) <= 0.25
+
+
+def test_irises_gaze_and_profiles_of_the_people_kept_out_of_training():
+    scores = evaluate("eyes", shared_data("free-faces"))
+    assert scores["irises"]["found"] == 40
+    assert scores["irises"]["error_mm"] <= 0.48
+    assert scores["into_the_lens"]["gaze_deg"] <= 3.5
+    assert evaluate("profiles", shared_data("free-faces"))["found"] >= 0.85
 
 
 def test_whole_scenes_and_photos_without_faces(measured):
     scores = figures(measured["scenes"])
-    assert min(scores["found"].values()) >= 0.9
+    assert min(scores["found"].values()) >= 0.94
     assert scores["false_faces"] <= scores["photos_without_faces"] / 100
 
 
@@ -113,8 +142,8 @@ def test_videos_with_passing_hands(measured):
 
 def test_labelled_scans(measured):
     scores = figures(measured["scans"])
-    assert scores["error_mm"] <= 4.5
-    assert max(scores[name]["worst_placement_gap_mm"] for name in ("menpo", "flame", "rvcg")) <= 1
+    assert scores["error_mm"] <= 2.9
+    assert max(scores[name]["worst_placement_gap_mm"] for name in ("menpo", "flame", "rvcg")) <= 0.2
 
 
 def test_response(measured):
