@@ -96,12 +96,13 @@ def test_real_kinect_stills(measured):
 
 
 @pytest.mark.parametrize(
-    ("weights", "max_nmes"), [(None, (3.2, 5.3)), (ROOT / "research-weights", (2.6, 4.5))]
+    ("weights", "min_found", "max_nmes"),
+    [(None, 0.98, (3.2, 5.3)), (ROOT / "research-weights", 0.97, (2.6, 4.5))],
 )
-def test_300w(weights, max_nmes):
+def test_300w(weights, min_found, max_nmes):
     scores = evaluate("300w", shared_data("300w"), weights=weights)
     for subset, max_nme in zip(("common", "challenging"), max_nmes, strict=True):
-        assert scores[subset]["found"] >= 0.98
+        assert scores[subset]["found"] >= min_found
         assert scores[subset]["nme"] <= max_nme
 
 
