@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 import av
@@ -118,8 +118,10 @@ class _Decoder:
 
     def _packets(self) -> Iterator[av.Packet]:
         """Yield the stream's packets, except those between damage and the next key frame."""
-        awaits_key_frame = False
-        for packet in self._demuxer.packets(self._stream):
+        awaits_key_frame, packets = False, self._demuxer.packets(self._stream)
+        if self._ends_mid_packet():  # The decoder does not always notice that its last one is cut.
+            packets = chain((packet for packet, _ in pairwise(packets)), [None])
+        for packet in packets:
             if packet is None:
                 awaits_key_frame = True
                 self._note_damage()
