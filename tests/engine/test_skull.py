@@ -159,7 +159,7 @@ def test_a_hand_that_was_there_at_first_is_forgotten():
     for z_mm, frames in ((-45, 3), (-15, 20)):
         for _ in range(frames):
             readings_mm = np.c_[x_mm, y_mm, 0 * x_mm + z_mm]
-            surface_icp.learn(surface, readings_mm, np.eye(4), 1.0, np.zeros(6), movement, False)
+            surface_icp.learn(surface, readings_mm, np.eye(4), 1.0, np.zeros(6), movement, 1.0)
     assert surface[10:14, 18:30, 0] == pytest.approx(90, abs=0.5)
 
 

@@ -27,6 +27,7 @@ _FIRST_FRAMES = 15
 _NEW_VIEW_COS = np.cos(np.radians(2.5))
 _MAX_WEIGHT = 300.0  # In frames with a sigma of 1 mm. Older ones fade.
 _MEND_EVERY_FRAMES = 4  # A still head's surface is only checked for gaps and for hands.
+_GAP_WEIGHT = 1.0  # A cell with fewer readings than this is a gap.
 _NEAR_MM = 4.0  # The fit starts from the last frame's pose, if the network's is this near to it.
 _MOVED_SIGMAS, _MIN_SIGMA_MM = 3.5, 1.0  # An anchor that is so far off has really moved.
 # The networks' errors at two points are correlated: by a share that the whole face has, and by one
@@ -121,14 +122,16 @@ def _update(
         return True, network_pose, points_mm, iris_mm
 
     is_new_view = _is_new_view(state.learned_sight, pose)
-    if is_new_view or state.frames < _FIRST_FRAMES:
+    is_learning = is_new_view or state.frames < _FIRST_FRAMES
+    if is_learning:
         weight = 1 / median_sigma_mm**2
         state.to_head_weight = min(state.to_head_weight + weight, _MAX_WEIGHT)
         step = step_between(pose, network_pose)
         for i in range(6):
             state.to_head[i] += (step[i] - state.to_head[i]) * weight / state.to_head_weight
-    if is_new_view or state.frames < 2 * _FIRST_FRAMES or state.frames % _MEND_EVERY_FRAMES == 0:
-        surface_icp.learn(surface, readings_mm, pose, scale, weights, movement, is_new_view)
+    if is_learning or state.frames % _MEND_EVERY_FRAMES == 0:
+        known_weight = np.inf if is_learning else _GAP_WEIGHT
+        surface_icp.learn(surface, readings_mm, pose, scale, weights, movement, known_weight)
     errors = _anchor_errors(state, pose, points_mm, sigma_mm, visible, is_fused, is_new_view)
     corrected_mm = _corrected(points_mm, points_mm, errors)
     for k, n in enumerate(ANCHORS):  # An anchor's own error is known outright.

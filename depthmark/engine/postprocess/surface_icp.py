@@ -27,7 +27,7 @@ _PITCH_MM, _ACROSS, _DOWN, _MIDDLE_MM = 4.0, 35, 30, (0.0, -22.0, -10.0)
 _ROUNDS, _CONVERGED_MM = 2, 1.0  # After a step that is so small, another round adds nothing.
 _FACE_RADIUS_MM = 60.0
 _USELESS_SIGMA_MM = 15.0  # Skin that moves so freely says nothing about the pose.
-_MIN_WEIGHT, _KNOWN_WEIGHT, _MAX_WEIGHT = 0.05, 30.0, 100.0  # These count a cell's readings.
+_MIN_WEIGHT, _MAX_WEIGHT = 0.05, 100.0  # These count a cell's readings.
 _STRAY_MM = 8.0  # A reading that is so far off the surface is of a hand or of hair.
 _MIN_READINGS = 60
 _READINGS_PER_ERROR = 4.0  # Neighbouring readings share their noise.
@@ -298,12 +298,12 @@ def learn(
     head_scale: float,
     mode_weights: np.ndarray,
     movement: np.ndarray,
-    is_new_view: bool,
+    known_weight: float,
 ) -> None:
-    """Average the readings into the surface, in place. The arguments are those of `fit`.
+    """Average the readings into the surface, in place. The other arguments are those of `fit`.
 
-    A cell that is well known changes only when the head is seen from a new side. Otherwise a held
-    expression would slowly become the surface, and take the pose with it.
+    A cell that has `known_weight` readings is left as it is. Otherwise a held expression, or the
+    fit's own error, would slowly become the surface and take the pose with it.
     """
     resting = _at_rest(readings_mm, pose, head_scale, mode_weights, movement)
     for n in range(len(resting)):
@@ -314,7 +314,7 @@ def learn(
                 share = (1 - abs(row - at_row)) * (1 - abs(column - at_column))
                 if weight > _MIN_WEIGHT and abs(distance - known) > 2 * _STRAY_MM:
                     weight *= 1 - 0.2 * share  # One of the two was of a hand.
-                elif is_new_view or weight < _KNOWN_WEIGHT:
+                elif weight < known_weight:
                     weight = min(weight + share, _MAX_WEIGHT)
                     known += (distance - known) * share / (weight + 1e-9)
                 surface[at_row, at_column, 0], surface[at_row, at_column, 1] = known, weight
