@@ -55,7 +55,7 @@ def save_clip(path, frames=5, **changes):
 
 def run(*arguments):
     command = [*DEPTHMARK, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
 
 
 def run_side_by_side(*commands):

@@ -154,7 +154,7 @@ def test_only_a_change_calls_for_a_close_search_and_a_small_newcomer_is_one(
     left_px, most_frames, monkeypatch
 ):
     kinds, detect = [], ColorRoute.detect
-    monkeypatch.setattr(ColorRoute, "detect", lambda *a: kinds.append(a[-1]) or detect(*a))
+    monkeypatch.setattr(ColorRoute, "detect", lambda *a: kinds.append(a[4]) or detect(*a))
     tracker, rng = Tracker("color"), np.random.default_rng(0)
     small = cv2.resize(DEMO["color"][0][40:180, 162:262], None, fx=0.55, fy=0.55)
 
@@ -165,13 +165,13 @@ def test_only_a_change_calls_for_a_close_search_and_a_small_newcomer_is_one(
         return tracker.process(Frame(color=color + rng.integers(0, 6, color.shape, np.uint8))).faces
 
     assert [len(faces(number, False)) for number in range(38)] == [1] * 38
-    assert kinds == [False, False, True, True, True, False, False], "whether each was a glance"
+    assert kinds == [False, False, True, True, True, False, False], "whether each was coarse"
     assert any(len(faces(38 + number, True)) == 2 for number in range(most_frames))
 
 
 def test_a_scene_that_never_rests_is_searched_closely_every_second_time(monkeypatch):
     kinds, detect = [], ColorRoute.detect
-    monkeypatch.setattr(ColorRoute, "detect", lambda *a: kinds.append(a[-1]) or detect(*a))
+    monkeypatch.setattr(ColorRoute, "detect", lambda *a: kinds.append(a[4]) or detect(*a))
     tracker, color = Tracker("color"), np.pad(DEMO["color"][0], ((0, 0), (0, 424), (0, 0)), "edge")
     for number in range(30):
         color[:, 600:] = 8 * number
