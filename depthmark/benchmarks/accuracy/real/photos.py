@@ -89,9 +89,9 @@ def landmarks(folder: Path, new_tracker: NewTracker, limit: int | None = None) -
     }
 
 
-def stages(folder: Path, new_tracker: NewTracker) -> dict[str, Any]:
+def stages(folder: Path, new_tracker: NewTracker, limit: int | None = None) -> dict[str, Any]:
     """Return the errors on 300-W with each of the colour route's stages left out."""
-    subsets = read_test_photos(folder)
+    subsets = {name: spaced(photos, limit) for name, photos in read_test_photos(folder).items()}
     return {
         f"without {name}": {
             subset: score_photos(photos, new_tracker(mode="color", without=left_out))
