@@ -105,16 +105,15 @@ class Patches(nn.Module):
         self.register_buffer("offsets", offsets, persistent=False)
 
     def forward(self, maps: Tensor, positions_mm: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (B, C * 68, pixels) patches, and each point's offset within its patch."""
+        """Return the (B, C * points, pixels) patches, and each point's offset within its patch."""
         channels, last_px = maps.shape[1], self.side_px - self.patch_px
         position_px = positions_mm * (1 / self.pitch_mm) + last_px / 2
         corner_px = position_px.round().clamp(0, last_px)
         column, row = corner_px.long().split(1, dim=2)
         index = (row * self.side_px + column + self.offsets).flatten(1)[:, None]
         gathered = maps.flatten(2).gather(2, index.expand(-1, channels, -1))
-        return gathered.reshape(
-            -1, channels * NUM_LANDMARKS, self.patch_px**2
-        ), position_px - corner_px
+        count = channels * positions_mm.shape[1]
+        return gathered.reshape(-1, count, self.patch_px**2), position_px - corner_px
 
 
 class LocalStage(nn.Module):

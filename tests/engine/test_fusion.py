@@ -67,10 +67,6 @@ def test_a_forked_process_can_go_on_fusing():
     assert child.exitcode == 0
 
 
-@pytest.mark.xfail(
-    strict=True,
-    reason="fused errs by 2.11 mm and depth by 2.05: the image misplaces the demo doll's lower lip",
-)
 def test_fusion_beats_noisy_depth():
     rng, errors_mm = np.random.default_rng(0), {"depth": [], "fused": []}
     for number in range(0, 72, 6):

@@ -111,3 +111,16 @@ def test_a_slid_patch_takes_its_point_along_and_leaves_far_ones():
         image, moved_mm = slide(sample["pixels"], points_mm, [48], 280 / PHOTO_PX, rng)
         assert centroid_px(image) == pytest.approx(to_sample_px(moved_mm[48], PHOTO_PX), abs=0.3)
         assert (moved_mm[48] != points_mm[48]).any() and (moved_mm[24] == points_mm[24]).all()
+
+
+def test_a_drooped_lid_takes_its_edge_along_and_leaves_the_eye_below_it():
+    eye_mm = np.array([(-13, 10), (-5, 5), (5, 5), (13, 10), (5, 14), (-5, 14.0)])
+    rows_mm = np.arange(EYE_WINDOW_PX, dtype=np.float32) - (EYE_WINDOW_PX - 1) / 2
+    heights_mm, rng = np.tile(rows_mm[:, None], EYE_WINDOW_PX), np.random.default_rng(0)
+    for _ in range(10):
+        points_mm = eye_mm.copy()
+        came_from_mm = eye_recipe.droop_lid(heights_mm, points_mm, rng)[:, 36]
+        is_below = rows_mm > points_mm[2, 1] + 0.5
+        assert 5 < points_mm[2, 1] <= 14.1
+        assert came_from_mm[is_below] == pytest.approx(rows_mm[is_below])
+        assert came_from_mm[rows_mm < points_mm[2, 1] - 0.5].max() < 5.2, "the lid covers the rest"

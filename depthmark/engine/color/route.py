@@ -33,7 +33,7 @@ from depthmark.models.weight_files import locate
 STAGES = ("affine_start", "lbp", "global", "patches", "forests", "weights", "eyes")
 _NO_CODES = np.zeros((LBP_MODES, IMAGE_CROP_PX // 2, IMAGE_CROP_PX // 2), np.float32)
 # Each detection costs a run of the landmarker, so the low threshold is only for a first face.
-_MIN_LOGITS, _EXHAUSTIVE_MIN_LOGIT = {True: -2.0, False: 0.0}, -3.5
+_MIN_LOGITS, _EXHAUSTIVE_MIN_LOGIT = {True: -2.0, False: 0.0}, -5.0
 _COARSE_PX = 30_000  # This is the largest level that a coarse search takes in.
 
 

@@ -1,9 +1,12 @@
 """How the eye network learns: windows as the tracker would take them, and the losses."""
 
+from typing import Any
+
+import cv2
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from depthmark.engine.color.eyes import standardise
@@ -17,7 +20,8 @@ from depthmark.models.spec import (
 )
 from depthmark.training.color.augment import degrade, relight
 from depthmark.training.color.samples import warp_crop
-from depthmark.training.color.twins import slide, twin_changes, twin_count
+from depthmark.training.color.twins import shrinkage, slide, twin_changes, twin_count
+from depthmark.training.color.variation.drawing import curve
 from depthmark.training.loop import Batch, Recipe, as_tensors
 
 # The deviations of the window's centre (x, y in mm), roll (radians) and logarithmic size.
@@ -27,8 +31,30 @@ _SIDE_POINTS = np.c_[EYE_POINTS, BROW_POINTS]
 _SLID_POINTS = np.arange(7, 10)  # These are in the middle of the brow.
 _STRETCH, _HEAD_DIRECTION_ERROR = 0.035, 0.04
 _MIN_IRIS_OPENING_MM = 2.5
+_DROOPED_FRACTION = 0.2
+_WINDOW_MM = (np.arange(EYE_WINDOW_PX) - (EYE_WINDOW_PX - 1) / 2) * EYE_WINDOW_PITCH_MM
 _HIDDEN_WEIGHT, _SHRINKAGE_WEIGHT = 0.15, 10.0
 _MEAN_LENGTH_2D = 1.25  # This is the mean length of a unit Gaussian in two dimensions.
+
+
+def droop_lid(pixels: np.ndarray, points_mm: np.ndarray, rng: Generator) -> np.ndarray:
+    """Return the window with its upper lid drawn down over the eye. `points_mm` move in place.
+
+    The lid's skin stretches with its crease and its make-up, which a painted lid does not show.
+    """
+    upper_mm, lower_mm = (
+        np.interp(_WINDOW_MM, *curve(points_mm[knots], 12).T)
+        for knots in ([0, 1, 2, 3], [0, 5, 4, 3])
+    )
+    closure, skin_mm = min(rng.uniform(0.1, 1.2), 1), rng.uniform(4, 12)
+    drops_mm = closure * (lower_mm - upper_mm).clip(0)
+    # This runs from 0 at the top of the skin that moves to 1 at the lid's new edge.
+    along = (_WINDOW_MM[:, None] - upper_mm + skin_mm) / (skin_mm + drops_mm)
+    moved_px = drops_mm * along.clip(0) ** rng.uniform(0.7, 1.2) * (along < 1) / EYE_WINDOW_PITCH_MM
+    rows, columns = np.indices(pixels.shape, np.float32)
+    points_mm[1:3, 1] += np.interp(points_mm[1:3, 0], _WINDOW_MM, drops_mm)
+    sources_px = columns, rows - moved_px.astype(np.float32)
+    return cv2.remap(pixels, *sources_px, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
 def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
@@ -51,13 +77,14 @@ def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
     centres_mm = points_mm[:, [0, 3]].mean(axis=1) + errors[:, :2]
     centres_mm -= EYE_WINDOW_RISE_MM * turns[:, 1]
     windows = np.empty((count, 1, EYE_WINDOW_PX, EYE_WINDOW_PX), np.float32)
-    for window, sample, linear, centre_mm in zip(
-        windows, samples, linears, centres_mm, strict=True
-    ):
-        pixels = warp_crop(sample, linear, centre_mm, EYE_WINDOW_PX, EYE_WINDOW_PITCH_MM)
+    points_mm = (points_mm - centres_mm[:, None]) @ linears.swapaxes(1, 2)
+    is_drooped = (rng.random(count) < _DROOPED_FRACTION) & (lids_in_sight[rows, eyes] == 1)
+    for n, (window, sample) in enumerate(zip(windows, samples, strict=True)):
+        pixels = warp_crop(sample, linears[n], centres_mm[n], EYE_WINDOW_PX, EYE_WINDOW_PITCH_MM)
+        if is_drooped[n]:
+            pixels = droop_lid(pixels, points_mm[n], rng)
         window[0] = degrade(relight(pixels, rng), rng, max_shrinking=3.2)
 
-    points_mm = (points_mm - centres_mm[:, None]) @ linears.swapaxes(1, 2)
     openings_mm = (points_mm[:, 4:6, 1] - points_mm[:, 1:3, 1]).mean(axis=1)
     is_iris_seen = (openings_mm > _MIN_IRIS_OPENING_MM) & (lids_in_sight[rows, eyes] > 0.6)
     forward, gaze = (
@@ -86,19 +113,13 @@ def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1)
 
 
-def _shrinkage(changes: Tensor, misses: Tensor, weights: Tensor) -> Tensor:
-    """Return the fraction of the true changes that is missed, by weighted least squares."""
-    return -(weights * changes * misses).sum() / ((weights * changes**2).sum() + 1)
-
-
 def _openings_mm(points_mm: Tensor) -> Tensor:
     return (points_mm[:, 4:6, 1] - points_mm[:, 1:3, 1]).mean(dim=1)
 
 
-def _losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-    points, log_sigma, gaze, iris_logit = (
-        each[:, 0] for each in network(batch["windows"], batch["head_directions"])
-    )
+def _losses(network: Any, batch: Batch) -> dict[str, Tensor]:
+    estimate, rough = network.stages(batch["windows"], batch["head_directions"])
+    points, log_sigma, gaze, iris_logit = (each[:, 0] for each in estimate)
     true_mm, twins = batch["points"], twin_count(len(points))
     misses_mm = points - true_mm
     errors_mm = misses_mm.norm(dim=-1)
@@ -118,9 +139,9 @@ def _losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
     opening_mm = _weighted_mean(_openings_mm(misses_mm).abs(), of_eye)
     height_mm = _weighted_mean(misses_mm[:, 6:11, 1].abs(), of_brow)
     off_mm = true_openings_mm - _weighted_mean(true_openings_mm, of_eye)
-    opening_lost = _shrinkage(off_mm, _openings_mm(misses_mm), of_eye)
+    opening_lost = shrinkage(off_mm, _openings_mm(misses_mm), of_eye)
     rises_mm, missed_mm = (twin_changes(each[:, 6:11, 1]) for each in (true_mm, misses_mm))
-    brow_lost = _shrinkage(rises_mm, missed_mm, of_brow[:twins])
+    brow_lost = shrinkage(rises_mm, missed_mm, of_brow[:twins])
 
     spread = errors_mm.detach() / _MEAN_LENGTH_2D * torch.exp(-log_sigma) + log_sigma
     weighted = (
@@ -128,6 +149,7 @@ def _losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         (0.7, brow_mm + height_mm),
         (1, opening_mm + iris_mm + cross_entropy(iris_logit, batch["is_iris_seen"])),
         (10, gaze_error),
+        (0.7, _weighted_mean((rough - true_mm)[:, :11].norm(dim=-1), weights)),
         (0.5, spread[:, :11].mean()),
         (0.1, _weighted_mean(spread[:, 11], batch["iris_weight"])),
         (_SHRINKAGE_WEIGHT, opening_lost**2 + brow_lost**2),

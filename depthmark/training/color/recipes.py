@@ -19,7 +19,7 @@ from depthmark.training.color.augment import cut_by_frame, degrade, occlude, rel
 from depthmark.training.color.mouth_augment import vary_mouth
 from depthmark.training.color.samples import to_crop_px, warp_crop
 from depthmark.training.color.scenes import SCENE_PX
-from depthmark.training.color.twins import slide, twin_changes, twin_count
+from depthmark.training.color.twins import shrinkage, slide, twin_changes, twin_count
 from depthmark.training.depth import detector_recipe
 from depthmark.training.loop import Batch, Recipe, as_tensors, on_device, stack
 from depthmark.training.losses import face_losses, mirror_labels, on_faces, point_weights
@@ -34,7 +34,8 @@ _MISPLACED_FRACTION = 0.025  # These count as no face, which is better than a wr
 _OCCLUDED_FRACTION, _CUT_FRACTION = 0.15, 0.06
 _WITHOUT_LBP_FRACTION = 0.15  # This lets one network show what the LBP images add.
 _FILLED_FRACTION = 0.12  # So many of the detector's scenes are cut down to one face.
-_SLID_POINTS, _TWIN_WEIGHT = np.array([48, 48, 54, 54, 57, 19, 24]), 2.0
+_SLID_POINTS, _TWIN_WEIGHT = np.array([48, 54, 51, 57, 19, 24]), 2.0
+_SHRINKAGE_WEIGHT = 8.0
 _STRETCH = 0.045
 _MEAN_OF_POINTS = np.full(NUM_LANDMARKS, 1 / NUM_LANDMARKS)
 _POINT_WEIGHTS = torch.tensor([0.5] * 17 + [1.0] * 51)
@@ -146,9 +147,13 @@ def _landmarker_losses(network: Any, batch: Batch) -> dict[str, Tensor]:
     )
     differences = twin_changes(misses[0, ..., :2]).norm(dim=-1) * weight[: twin_count(len(weight))]
     twin_mm = on_faces({"present": batch["present"][: len(differences)]}, differences[:, INNER])
-    figures["loss"] += _TWIN_WEIGHT * twin_mm
+    is_seen = (weight * batch["visible"] * batch["present"][:, None])[: len(differences), INNER]
+    moves, missed = (twin_changes(each[:, INNER, :2]) for each in (batch["points"], misses[0]))
+    lost = shrinkage(moves, missed, is_seen[..., None])
+    figures["loss"] += _TWIN_WEIGHT * twin_mm + _SHRINKAGE_WEIGHT * lost**2
     return figures | {
         "twin_mm": twin_mm,
+        "twin_slope": 1 - lost,
         "error_mm": on_faces(batch, errors[0][:, INNER]),
         "global_error_mm": on_faces(batch, errors[2][:, INNER]),
     }

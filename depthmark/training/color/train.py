@@ -37,7 +37,7 @@ from depthmark.training.shards import Render, save_array
 
 # The number of samples in each set of the full recipe. A set's place here seeds it.
 RENDERS = {
-    "varied": 110_000, "renders": 50_000, "dolls": 3_000, "decoys": 4_000, "profiles": 6_000,
+    "varied": 110_000, "renders": 50_000, "dolls": 12_000, "decoys": 4_000, "profiles": 6_000,
     "scenes": 120_000, "false": 24_000,
 }  # fmt: skip
 STEPS = {
@@ -47,7 +47,7 @@ STEPS = {
 _SECOND_STAGE_FRACTION = 0.3  # A stage that continues from other weights renders and learns less.
 # Each set's share of the batches. The shares of the sets in use are scaled to sum to 1.
 _SHARES = {
-    "photos": 0.07, "varied": 0.5, "renders": 0.24, "dolls": 0.02, "profiles": 0.05,
+    "photos": 0.07, "varied": 0.5, "renders": 0.24, "dolls": 0.08, "profiles": 0.05,
     "decoys": 0.03, "false": 0.12,
 }  # fmt: skip
 # Photos from the wild are varied already, so more of them are shown as they are.

@@ -45,3 +45,8 @@ def twin_changes(values: Tensor) -> Tensor:
     """Return by how much a batch's values differ between each twin and its original."""
     count = twin_count(len(values))
     return values[len(values) - count :] - values[:count]
+
+
+def shrinkage(changes: Tensor, misses: Tensor, weights: Tensor) -> Tensor:
+    """Return the fraction of the true changes that is missed, by weighted least squares."""
+    return -(weights * changes * misses).sum() / ((weights * changes**2).sum() + 1)

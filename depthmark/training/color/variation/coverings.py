@@ -132,7 +132,7 @@ def _glasses(
     return lenses * np.float32(0.65)
 
 
-_CHANCES = ((_beard, 0.05), (_mask, 0.08), (_glasses, 0.08), (_fringe, 0.12))
+_CHANCES = ((_beard, 0.05), (_mask, 0.13), (_glasses, 0.08), (_fringe, 0.12))
 
 
 def cover_face(

@@ -40,6 +40,8 @@ from depthmark.training.depth.scenes import Subject, draw_subject
 _FRONTAL_COS = np.cos(np.radians(22))
 _WARP_REACH_MM = 18.0
 _INFRARED_FRACTION = 0.3
+_DOLL_SKIN, _PAINTED_AFTER_COS = 170, np.cos(np.radians(45))
+_PAINTED_AFTER_FRACTION = 0.6  # These dolls are posed first, so their paint does not stretch.
 _BLINKS, _WIDE_EYES = (
     [EXPRESSIONS.index(f"{shape}{side}") for side in ("Left", "Right")]
     for shape in ("eyeBlink", "eyeWide")
@@ -87,9 +89,12 @@ class ColorRenderer:
 
     def render_doll(self, rng: Generator) -> np.ndarray:
         """Return a painted head, since mannequins and rendered heads are faces too."""
-        photo, skin = int(rng.choice(self._frontal)), np.full((PHOTO_PX, PHOTO_PX), 170, np.uint8)
+        photo = int(rng.choice(self._frontal))
+        skin = np.full((PHOTO_PX, PHOTO_PX), _DOLL_SKIN, np.uint8)
         tones = rng.uniform((90, 10, 170, 20, 20), (160, 70, 250, 100, 120)).tolist()
         make_up = MakeUp._make([*((tone,) for tone in tones), *rng.uniform((4.5, 2), (6.5, 8))])
+        if rng.random() < _PAINTED_AFTER_FRACTION:
+            return self._render(photo, skin, rng, make_up)
         points_px = to_sample_px(self.photos[photo]["points"], PHOTO_PX)
         paint_face(skin, points_px, PHOTO_PX / SPAN_MM, make_up)
         return self._render(photo, skin, rng)
@@ -129,7 +134,9 @@ class ColorRenderer:
         K = square_pinhole(PHOTO_PX * centre_mm[2] / SPAN_MM, middle_px, middle_px)
         return Canvas(K, PHOTO_PX, PHOTO_PX, _PAINTS), centre_mm
 
-    def _render(self, photo: int, skin: np.ndarray, rng: Generator) -> np.ndarray:
+    def _render(
+        self, photo: int, skin: np.ndarray, rng: Generator, make_up: MakeUp | None = None
+    ) -> np.ndarray:
         paints = self._paints(photo)
         while True:
             canvas, centre_mm = self._stage(rng)
@@ -137,12 +144,18 @@ class ColorRenderer:
             gaze = _aim_eyes(placement, rng)
             subject = Subject(int(rng.integers(2**63)), placement, np.zeros(2))
             truth = draw_subject(canvas, self.people, rng, subject, occlusion=0.6)[0]
-            if (visible := canvas.sees(truth.points_mm)).sum() >= 2 * scene.MIN_VISIBLE_POINTS:
+            # Paint that is laid on the image would show the far side's features through the head.
+            is_facing = not make_up or placement.rotation[2, 2] > _PAINTED_AFTER_COS
+            visible = canvas.sees(truth.points_mm)
+            if is_facing and visible.sum() >= 2 * scene.MIN_VISIBLE_POINTS:
                 break
         sample = self._label(truth, gaze, look_at(centre_mm, CAMERA_DOWN, 1.0))
         sample["visible"], is_infrared = visible, rng.random() < _INFRARED_FRACTION
         albedo = self._albedo(canvas, skin, is_infrared, rng)
-        _paint_eyes(albedo, canvas.paint[..., 4], sample, is_infrared, rng)
+        if make_up:
+            _paint_doll(albedo, canvas, sample, make_up)
+        else:
+            _paint_eyes(albedo, canvas.paint[..., 4], sample, is_infrared, rng)
         image = self._photograph(canvas, albedo, is_infrared, rng)
         cover_face(image, sample, self.backgrounds, rng, rate=0.4)  # It may wear 3D ones already.
         # Labels are on a head of average size, so the picture is scaled to one.
@@ -215,6 +228,15 @@ def _aim_eyes(placement: Placement, rng: Generator) -> np.ndarray:
         placement.expression[shut] = rng.uniform(0.6, 1.2)
     placement.expression[_BLINKS] = placement.expression[_BLINKS].clip(max=1)
     return placement.rotation @ in_head
+
+
+def _paint_doll(albedo: np.ndarray, canvas: Canvas, sample: np.ndarray, make_up: MakeUp) -> None:
+    """Paint the features onto the skin that is in sight, where the sample's points are."""
+    paint = np.full((2 * PHOTO_PX,) * 2, _DOLL_SKIN, np.uint8)  # Whole pixels would be too coarse.
+    points_px, irises_px = (to_sample_px(sample[name], len(paint)) for name in ("points", "irises"))
+    paint_face(paint, points_px, len(paint) / SPAN_MM, make_up, irises_px)
+    tones = cv2.resize(paint, albedo.shape, interpolation=cv2.INTER_AREA) / np.float32(_DOLL_SKIN)
+    np.copyto(albedo, tones, where=canvas.material == Material.SKIN)
 
 
 def _paint_eyes(
