@@ -97,7 +97,7 @@ def test_real_kinect_stills(measured):
 
 @pytest.mark.parametrize(
     ("weights", "min_found", "max_nmes"),
-    [(None, 0.98, (3.2, 5.3)), (ROOT / "research-weights", 0.97, (2.6, 4.5))],
+    [(None, 0.98, (3.2, 5.3)), (ROOT / "research-weights", 0.98, (2.6, 4.5))],
 )
 def test_300w(weights, min_found, max_nmes):
     scores = evaluate("300w", shared_data("300w"), weights=weights)
@@ -124,9 +124,9 @@ def test_movement_on_real_faces():
 def test_irises_gaze_and_profiles_of_the_people_kept_out_of_training():
     scores = evaluate("eyes", shared_data("free-faces"))
     assert scores["irises"]["found"] == 40
-    assert scores["irises"]["error_mm"] <= 0.48
-    assert scores["into_the_lens"]["gaze_deg"] <= 3.5
-    assert evaluate("profiles", shared_data("free-faces"))["found"] >= 0.85
+    assert scores["irises"]["error_mm"] <= 0.44
+    assert scores["into_the_lens"]["gaze_deg"] <= 3.3
+    assert evaluate("profiles", shared_data("free-faces"))["found"] >= 0.9
 
 
 def test_whole_scenes_and_photos_without_faces(measured):

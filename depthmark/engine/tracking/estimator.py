@@ -22,7 +22,7 @@ from depthmark.engine.tracking.image_views import (
     would_show,
 )
 from depthmark.engine.tracking.occupancy import is_metric, is_unoccupied
-from depthmark.engine.tracking.quality import is_convincing
+from depthmark.engine.tracking.quality import is_barely_a_face, is_convincing
 from depthmark.engine.tracking.rejections import RejectionCache
 from depthmark.engine.tracking.scheduler import SearchKind
 from depthmark.geometry import QUARTER_TURNS
@@ -150,7 +150,8 @@ class FaceEstimator:
                 face = yield from self.color.average_augmented(image, face)
                 face = yield from self._add_depth(sensors, image, face, last=None)
                 is_new = is_unoccupied(faces, face.centre_mm, is_metric(face))
-                if is_new and is_convincing(face, sensors):
+                is_doubtful = faces and is_barely_a_face(face, sensors)
+                if is_new and not is_doubtful and is_convincing(face, sensors):
                     faces.append(face)
                 spare += 1  # A crowd has more near misses.
             else:

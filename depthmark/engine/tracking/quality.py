@@ -27,6 +27,7 @@ SCORE_FILE = WEIGHTS_DIR / "score.json"
 _EDGE_MM, _EDGE_SIGMAS = 2.0, 2.0
 _FIRST_INNER = JAW.stop
 _MIN_DISPUTED_SCORES = {"depth": 0.5, "color": 0.8}
+_SURE_PRESENCE, _POOR_SCORE = 0.998, 0.3
 
 # What a camera sees: the fields of its `CameraModel`, and then its image's height and width.
 type _Frustum = tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, ...]]
@@ -60,6 +61,11 @@ def is_convincing(face: Measurement, sensors: SensorData) -> bool:
     else:
         return True
     return not is_disputed or assess(face, sensors).score > _MIN_DISPUTED_SCORES[face.modality]
+
+
+def is_barely_a_face(face: Measurement, sensors: SensorData) -> bool:
+    """Return whether a new face only just passed, and has poor points too, as a drawing may."""
+    return face.score < _SURE_PRESENCE and assess(face, sensors).score < _POOR_SCORE
 
 
 def score_features(face: Measurement, sensors: SensorData) -> tuple[np.ndarray, float, float]:
