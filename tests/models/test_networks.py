@@ -48,11 +48,12 @@ def test_the_shipped_onnx_files_are_the_pytorch_networks_at_any_batch_size(name)
     expected = OnnxNetwork(stem.with_suffix(".onnx"))(examples)
     network = torch_network(stem, torch.device("cpu"))
     for count in (1, 3, 70):
+        gaps = []
         for ours, theirs in zip(network(examples[:count]), expected[:count], strict=True):
-            assert ours.keys() == theirs.keys()
-            for field, values in theirs.items():
-                assert ours[field].shape == values.shape
-                assert np.median(np.abs(ours[field] - values)) < 0.02, field
+            assert {k: v.shape for k, v in ours.items()} == {k: v.shape for k, v in theirs.items()}
+            gaps.append(max(np.abs(ours[field] - values).max() for field, values in theirs.items()))
+        # Now and then, rounding cuts a patch one pixel aside. Every other value must agree.
+        assert np.count_nonzero(np.array(gaps) >= 0.02) <= count // 20, sorted(gaps)[-6:]
 
 
 def test_weights_of_the_paper_s_fusion_load_too(tmp_path):

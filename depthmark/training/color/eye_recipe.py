@@ -53,8 +53,8 @@ def droop_lid(pixels: np.ndarray, points_mm: np.ndarray, rng: Generator) -> np.n
     moved_px = drops_mm * along.clip(0) ** rng.uniform(0.7, 1.2) * (along < 1) / EYE_WINDOW_PITCH_MM
     rows, columns = np.indices(pixels.shape, np.float32)
     points_mm[1:3, 1] += np.interp(points_mm[1:3, 0], _WINDOW_MM, drops_mm)
-    sources_px = columns, rows - moved_px.astype(np.float32)
-    return cv2.remap(pixels, *sources_px, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    x_px, y_px = np.array([columns, rows - moved_px], np.float32)
+    return cv2.remap(pixels, x_px, y_px, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
 def _make_batch(samples: list[np.void], rng: Generator) -> Batch:
