@@ -154,10 +154,10 @@ def test_response(measured):
 
 
 def test_filmed_heads():
-    """Fewer than `evaluate movement` films, for time."""
+    """The lips vary much between people, so they are scored on all sixteen."""
     people = PersonRenderer(load_head_model(shared_data("ict-facekit")))
-    subjects = [SyntheticSubject(people, number, Tracker) for number in range(8)]
-    lips, droop = (takes.score(part, subjects) for part in (takes.lips, takes.droop))
+    subjects = [SyntheticSubject(people, number, Tracker) for number in range(16)]
+    lips, droop = takes.score(takes.lips, subjects), takes.score(takes.droop, subjects[:8])
     trust = takes.stills(subjects[:3])
     for mode in ("depth", "fused"):
         for part in ("jaw", "lip"):
