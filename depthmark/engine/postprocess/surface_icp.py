@@ -314,7 +314,7 @@ def learn(
                 share = (1 - abs(row - at_row)) * (1 - abs(column - at_column))
                 if weight > _MIN_WEIGHT and abs(distance - known) > 2 * _STRAY_MM:
                     weight *= 1 - 0.2 * share  # One of the two was of a hand.
-                    weight *= weight > _MIN_WEIGHT
+                    weight *= weight > _MIN_WEIGHT  # A cell that has faded starts afresh.
                 elif weight < known_weight:
                     weight = min(weight + share, _MAX_WEIGHT)
                     known += (distance - known) * share / (weight + 1e-9)

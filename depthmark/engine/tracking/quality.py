@@ -64,7 +64,7 @@ def is_convincing(face: Measurement, sensors: SensorData) -> bool:
 
 
 def is_barely_a_face(face: Measurement, sensors: SensorData) -> bool:
-    """Return whether a new face only just passed, and has poor points too, as a drawing may."""
+    """Return whether the landmarker is unsure of a new face and of its points, as on a drawing."""
     return face.score < _SURE_PRESENCE and assess(face, sensors).score < _POOR_SCORE
 
 
